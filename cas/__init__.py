@@ -1,0 +1,1 @@
+"""Content-addressed bytes, and the rows that say which project holds them."""

@@ -1,0 +1,74 @@
+"""The system calls that make files survive a power cut, and that keep processes out of each other's way."""
+
+import ctypes
+import fcntl
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_libc = ctypes.CDLL(None, use_errno=True)
+CAN_SYNC_FILESYSTEM = sys.platform == "linux"
+_SYNC_FILE_RANGE_WRITE = 2
+
+
+def start_writeback(fd: int) -> None:
+    """Set the disk to work on a file now, so that the sync which follows has less to wait for."""
+    if sys.platform == "linux":
+        _libc.sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
+
+
+def sync_filesystem(fd: int) -> None:
+    """Also reports any write on that filesystem that has failed since `fd` was opened."""
+    if _libc.syncfs(fd):
+        code = ctypes.get_errno()
+        raise OSError(code, os.strerror(code))
+
+
+def sync_directory(path: str | Path) -> None:
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)
+
+
+def write_all(fd: int, chunk: bytes) -> None:
+    written = os.write(fd, chunk)
+    while written < len(chunk):
+        written += os.write(fd, memoryview(chunk)[written:])
+
+
+def make_directory(path: Path) -> None:
+    """Create `path` and its parents durably, for the owner alone."""
+    if not path.is_dir():
+        make_directory(path.parent)
+        path.mkdir(mode=0o700, exist_ok=True)
+        sync_directory(path.parent)
+
+
+def write_once(path: Path, content: bytes) -> bytes:
+    """Create a small file durably unless it exists, and return what it holds."""
+    if not path.exists():
+        with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".tmp", buffering=0) as temporary:
+            write_all(temporary.fileno(), content)
+            os.fsync(temporary.fileno())
+            with suppress(FileExistsError):
+                os.link(temporary.name, path)
+        sync_directory(path.parent)
+    return path.read_bytes()
+
+
+@contextmanager
+def locked(path: str | Path, *, shared: bool = False) -> Iterator[int]:
+    """Hold the `flock` of a file or directory that exists. A crash frees it."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        yield fd
+    finally:
+        # Closing is not enough: a child forked in the meantime has the same open file.
+        fcntl.flock(fd, fcntl.LOCK_UN)
+        os.close(fd)

@@ -1,0 +1,20 @@
+"""Every limit on input. `docs/limits.md` states the same numbers for users."""
+
+from cas.errors import TooLarge
+
+MIB = 1 << 20
+
+JSON_BODY_BYTES = 256 * MIB
+RECORD_BYTES = 128 * MIB
+NESTING = 200
+BATCH_OBJECTS = 50_000
+BATCH_RECORD_BYTES = 256 * MIB
+TREE_DEPTH = 1_000
+TREE_ENTRIES = 5_000_000
+NAME_CHARACTERS = 200
+MEDIA_TYPE_CHARACTERS = 255
+
+
+def check(amount: int, limit: int, what: str) -> None:
+    if amount > limit:
+        raise TooLarge("LIMIT_EXCEEDED", f"{what}: {amount:,} is over the limit of {limit:,}.", limit=limit)

@@ -1,0 +1,1 @@
+"""The SQLite database backend, with every write under one file lock."""

@@ -1,0 +1,149 @@
+"""The local publish protocol: stage under a name, sync, hard-link to the address, sync the folder."""
+
+import fcntl
+import itertools
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cas import durability
+from cas.blobs import CHUNK, Blob, FileContent, verified, wrong_digest
+from cas.references import Ref
+
+if TYPE_CHECKING:
+    from cas.local import LocalStore
+
+# Past this many files one `syncfs` beats an `fsync` for each. Below it, `syncfs` would
+# make a small batch wait for other programs' unwritten data.
+_SYNC_EACH_UP_TO = 128
+
+
+class StagingArea:
+    """A folder of temporary files for each writing process, locked for as long as that process lives.
+
+    The `flock` of `root` is the sweep lock: writers share it, and whoever deletes takes it alone.
+    """
+
+    def __init__(self, root: Path) -> None:
+        durability.make_directory(root)
+        self.root = root
+        self._folders: dict[int, str] = {}
+        self._names = itertools.count()
+
+    def new_path(self) -> str:
+        pid = os.getpid()
+        if pid not in self._folders:
+            with durability.locked(self.root, shared=True):  # Cleanup must not see the folder before its lock.
+                folder = tempfile.mkdtemp(prefix=f"{pid}.", dir=self.root)
+                fd = os.open(folder, os.O_RDONLY)
+                fcntl.flock(fd, fcntl.LOCK_EX)
+            weakref.finalize(self, _remove_folder, pid, folder, fd)
+            self._folders[pid] = folder
+        return f"{self._folders[pid]}/{next(self._names)}.tmp"
+
+
+def _remove_folder(pid: int, folder: str, fd: int) -> None:
+    if pid == os.getpid():
+        shutil.rmtree(folder, ignore_errors=True)
+        os.close(fd)
+
+
+class LocalBatch:
+    def __init__(self, store: "LocalStore", area: StagingArea) -> None:
+        self._store = store
+        self._area = area
+        self._root = os.open(area.root, os.O_RDONLY)
+        self._staged: dict[str, str] = {}  # Address to temporary file.
+        self._unsynced: list[int] = []
+        self._copies: list[Future[None]] = []
+
+    def add(self, blob: Blob) -> None:
+        address = self._store.path(blob.ref)
+        if address in self._staged:
+            _check(blob)
+            return
+        temporary = self._staged[address] = self._area.new_path()
+        sync_each = self._syncs_each()
+        if blob.ref.size > CHUNK and isinstance(blob.content, FileContent):
+            self._copies.append(self._threads.submit(self._stage, blob, address, temporary, sync_each))
+        else:
+            self._stage(blob, address, temporary, sync_each)
+
+    def _stage(self, blob: Blob, address: str, temporary: str, sync_each: bool) -> None:
+        if os.access(address, os.F_OK):
+            # With a link of our own, it does not matter if the collector unlinks the address before we publish.
+            with suppress(FileNotFoundError):
+                os.link(address, temporary)
+                _check(blob)
+                self._store.open(blob.ref, temporary).drain()
+                return
+        fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            for count, chunk in enumerate(verified(blob.ref, blob.chunks(), wrong_digest), 1):
+                durability.write_all(fd, chunk)
+                if count % 8 == 0:
+                    durability.start_writeback(fd)
+            if sync_each and len(self._unsynced) < _SYNC_EACH_UP_TO:
+                durability.start_writeback(fd)
+                self._unsynced.append(os.dup(fd))
+            elif sync_each:
+                os.fsync(fd)
+        finally:
+            os.close(fd)
+
+    @cached_property
+    def _threads(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+
+    def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
+        for ref in refs:
+            address = self._store.path(ref)
+            yield self._store.open(ref, self._staged.get(address, address))
+
+    @contextmanager
+    def sealed(self) -> Iterator[None]:
+        for copy in self._copies:
+            copy.result()
+        if self._syncs_each():
+            for fd in self._unsynced:
+                os.fsync(fd)
+        else:
+            durability.sync_filesystem(self._root)
+        with durability.locked(self._area.root, shared=True):
+            yield
+
+    def _syncs_each(self) -> bool:
+        return len(self._staged) <= _SYNC_EACH_UP_TO or not durability.CAN_SYNC_FILESYSTEM
+
+    def publish(self) -> None:
+        for address, temporary in self._staged.items():
+            try:  # noqa: SIM105 - `suppress` would cost more than the link
+                os.link(temporary, address)
+            except FileExistsError:
+                pass
+        # Also where every link was already there: whoever made it may not have synced yet.
+        for folder in {address[:-65] for address in self._staged}:
+            durability.sync_directory(folder)
+
+    def close(self) -> None:
+        if self._copies:
+            self._threads.shutdown(cancel_futures=True)
+        for fd in [self._root, *self._unsynced]:
+            os.close(fd)
+        for temporary in self._staged.values():
+            try:  # noqa: SIM105
+                os.unlink(temporary)
+            except FileNotFoundError:
+                pass
+
+
+def _check(blob: Blob) -> None:
+    """A project holds only bytes that it has sent, even when the store has them already."""
+    Blob(blob.ref, verified(blob.ref, blob.chunks(), wrong_digest)).drain()
