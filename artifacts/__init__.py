@@ -1,0 +1,1 @@
+"""The artifact catalog, provenance, audit records and bundles."""

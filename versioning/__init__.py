@@ -1,0 +1,1 @@
+"""Records, payloads, workspace trees, refs and runs, on top of `cas`."""

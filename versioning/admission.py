@@ -1,0 +1,28 @@
+"""The one door through which objects enter a project."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
+
+from cas import limits
+from cas.blobs import Blob, verified, wrong_digest
+from cas.models import Project
+from cas.objects import Write, transact
+from versioning import records
+
+
+def writing(project: Project, blobs: Iterable[Blob] = ()) -> AbstractContextManager[Write]:
+    """A transaction on the project that also stores `blobs`, dependencies first. All of it happens, or none."""
+    return transact(project, _decoded(blobs))
+
+
+def _decoded(blobs: Iterable[Blob]) -> Iterator[Blob]:
+    record_bytes = 0
+    for count, blob in enumerate(blobs, 1):
+        limits.check(count, limits.BATCH_OBJECTS, "Objects in a batch")
+        if blob.ref.is_record and not isinstance(blob, records.Record):
+            record_bytes += blob.ref.size
+            limits.check(blob.ref.size, limits.RECORD_BYTES, "Bytes in a record")
+            limits.check(record_bytes, limits.BATCH_RECORD_BYTES, "Bytes of records in a batch")
+            yield records.decode(Blob(blob.ref, b"".join(verified(blob.ref, blob.chunks(), wrong_digest))))
+        else:
+            yield blob

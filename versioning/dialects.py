@@ -1,0 +1,148 @@
+"""What we need to know about the shapes of OpenAI chat, OpenAI Responses and Anthropic messages.
+
+Everything here takes any plain JSON value, and finds nothing in a shape that it does not know.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cas.errors import Error
+from versioning import jsontext
+
+Json = dict[str, Any]
+
+_HISTORY_KEYS = ("messages", "input", "history", "contents")
+_CALL_TYPES = ("function_call", "custom_tool_call", "tool_use")
+_RESULT_TYPES = ("function_call_output", "custom_tool_call_output", "tool_result")
+
+
+def mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def mappings(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def history_key(request: Json) -> str | None:
+    """The key under which a request has its list of messages."""
+    return next((key for key in _HISTORY_KEYS if isinstance(request.get(key), list)), None)
+
+
+def history_of(request: Any) -> list[Any]:
+    if isinstance(request, list):
+        return request
+    if key := history_key(mapping(request)):
+        return list(request[key])
+    prompt = request if isinstance(request, str) else mapping(request).get("input", mapping(request).get("prompt"))
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else []
+
+
+def tool_names(request: Any) -> list[str]:
+    """The tools that the model can see. One that is marked for deferred loading is not among them."""
+    tools = [tool for tool in mappings(mapping(request).get("tools")) if not tool.get("defer_loading")]
+    names = (mapping(tool.get("function")).get("name") or tool.get("name") or tool.get("type") for tool in tools)
+    return [name for name in names if isinstance(name, str)]
+
+
+def reply_messages(reply: Any) -> list[Any]:
+    """A reply as the message or items that it adds to the conversation."""
+    body = mapping(reply)
+    if choices := mappings(body.get("choices")):
+        return [choices[0].get("message") or {"role": "assistant", "content": choices[0].get("text")}]
+    if isinstance(body.get("output"), list):
+        return list(body["output"])
+    if "assistantMessage" in body:
+        return [body["assistantMessage"]]
+    if "stop_reason" in body and "content" in body:
+        return [{"role": "assistant", "content": body["content"]}]
+    if "role" in body:
+        return [body]
+    if isinstance(reply, list) and any("role" in item or "call_id" in item for item in mappings(reply)):
+        return reply
+    return [{"role": "assistant", **body}] if "content" in body else [{"role": "assistant", "content": reply}]
+
+
+def usage_of(reply: Any) -> tuple[int, int]:
+    """Input tokens, cached ones included, and output tokens."""
+    usage = mapping(mapping(reply).get("usage"))
+
+    def count(*keys: str) -> int:
+        return next((value for key in keys if type(value := usage.get(key)) is int and 0 < value < 2**40), 0)
+
+    cached = count("cache_read_input_tokens") + count("cache_creation_input_tokens")  # Anthropic counts these apart.
+    return count("prompt_tokens") or count("input_tokens", "inputTokens") + cached, count(
+        "completion_tokens", "output_tokens", "outputTokens"
+    )
+
+
+def text_of(message: Any) -> str:
+    content = message.get("content") if isinstance(message, dict) else message
+    if isinstance(content, str):
+        return content
+    return "\n".join(block["text"] for block in mappings(content) if isinstance(block.get("text"), str))
+
+
+def calls_in(message: Any) -> list[Json]:
+    """The tool calls of one message or item, as they came."""
+    body = mapping(message)
+    blocks = [block for block in [body, *mappings(body.get("content"))] if block.get("type") in _CALL_TYPES]
+    return mappings(body.get("tool_calls")) + blocks
+
+
+def answered_ids(message: Any) -> list[str]:
+    """The ids of the calls that one message or item holds results for."""
+    body = mapping(message)
+    blocks = [block for block in [body, *mappings(body.get("content"))] if block.get("type") in _RESULT_TYPES]
+    several = body.get("tool_call_ids")
+    ids = [body.get("tool_call_id"), *(several if isinstance(several, list) else [])]
+    ids += [block.get("call_id") or block.get("tool_use_id") for block in blocks]
+    return [found for found in ids if isinstance(found, str)]
+
+
+def normal_call(call: Json) -> Json:
+    """`{id, name, args}`. Arguments that a model wrote as broken JSON stay text, with `argsParseError`."""
+    inner = mapping(call.get("function") or call.get("custom")) or call
+    normal: Json = {
+        "id": call.get("call_id") or call.get("id"),
+        "name": inner.get("name"),
+        "args": next((inner[key] for key in ("args", "arguments", "input") if key in inner), {}),
+    }
+    if isinstance(inner.get("arguments"), str):
+        try:
+            normal["args"] = jsontext.parse(inner["arguments"] or "{}", "The arguments")
+        except Error as error:
+            normal["argsParseError"] = error.message
+    return normal
+
+
+def result_messages(reply: Sequence[Any], results: Sequence[tuple[Json, Any, bool]]) -> list[Json]:
+    """Each (normal call, content, is error) as the dialect of `reply` would send it back."""
+    style = next((call.get("type") for message in reply for call in calls_in(message)), None)
+    answers = [(call["id"], _as_content(content), is_error) for call, content, is_error in results]
+    if style == "tool_use" and answers:
+        blocks = [
+            {
+                "type": "tool_result",
+                "tool_use_id": call_id,
+                "content": content,
+                **({"is_error": True} if is_error else {}),
+            }
+            for call_id, content, is_error in answers
+        ]
+        return [{"role": "user", "content": blocks}]
+    if style in _CALL_TYPES:
+        return [{"type": f"{style}_output", "call_id": call_id, "output": content} for call_id, content, _ in answers]
+    return [{"role": "tool", "tool_call_id": call_id, "content": content} for call_id, content, _ in answers]
+
+
+def _as_content(content: Any) -> Any:
+    """The APIs take text or content blocks. Anything else goes as its JSON text, unless it holds references."""
+    if isinstance(content, str) or (
+        isinstance(content, list) and content and all("type" in mapping(item) for item in content)
+    ):
+        return content
+    try:
+        return jsontext.dump(content).decode()
+    except TypeError:
+        return content

@@ -1,0 +1,127 @@
+"""From slots to values."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from cas import limits
+from cas.blobs import Blob, ObjectSource
+from cas.errors import Invalid
+from cas.references import TEXT, Ref, as_ref
+from versioning import jsontext, records
+from versioning.records import Record
+
+_CONTAINERS = ("PayloadList", "PayloadMap")
+_AT_ONCE = 2_000
+# A few small nodes can stand for an enormous value.
+_EXPANDED_BYTES = 4096 * limits.MIB
+
+
+def slot_ref(slot: Any) -> Ref | None:
+    """The object that a slot names, if it names one."""
+    if isinstance(slot, Ref):
+        return slot
+    return as_ref(slot) if isinstance(slot, dict) and "pool" in slot and "digest" in slot else None
+
+
+class PayloadReader:
+    """Fetches a level of nodes at a time, and keeps what it has fetched. Every value it returns is a fresh copy."""
+
+    def __init__(self, source: ObjectSource) -> None:
+        self._source = source
+        self._blobs: dict[Ref, Blob] = {}
+        self._expanded = 0
+
+    def load(self, slot: Any) -> Any:
+        return self.load_many([slot])[0]
+
+    def load_many(self, slots: Iterable[Any]) -> list[Any]:
+        slots = list(slots)
+        self._fetch(slots, values=True)
+        self._expanded = 0
+        try:
+            return [self._value(slot) for slot in slots]
+        except RecursionError:
+            raise jsontext.too_deep("A payload") from None
+        except (ValueError, TypeError, KeyError) as error:
+            raise _malformed(error) from None
+
+    def items(self, slot: Any) -> list[Any]:
+        """The slots of a list's items, without reading the items where the list is split."""
+        self._fetch([slot], values=False)
+        self._expanded = 0
+        ref = slot_ref(slot)
+        if ref and isinstance(node := self._blobs[ref], Record) and node.kind == "PayloadList":
+            try:
+                return [slot_ref(item) or item for item in self._items(node)]
+            except (TypeError, KeyError) as error:
+                raise _malformed(error) from None
+        if not isinstance(whole := self.load(slot), list):
+            raise _malformed("expected a list")
+        return [jsontext.dump(item).decode() for item in whole]
+
+    def _fetch(self, slots: list[Any], *, values: bool) -> None:
+        seen: set[Ref] = set()
+        while level := [ref for ref in dict.fromkeys(map(slot_ref, slots)) if ref and ref not in seen]:
+            seen.update(level)
+            absent = [ref for ref in level if ref not in self._blobs]
+            for start in range(0, len(absent), _AT_ONCE):
+                for blob in self._source.fetch(absent[start : start + _AT_ONCE]):
+                    self._blobs[blob.ref] = records.decode(blob) if blob.ref.is_record else Blob(blob.ref, blob.read())
+            slots = []
+            for ref in level:
+                if isinstance(node := self._blobs[ref], Record) and node.kind in _CONTAINERS:
+                    slots += node.dependencies if values else _spans(node)
+
+    def _value(self, slot: Any) -> Any:
+        if isinstance(slot, str):
+            self._count(len(slot))
+            return json.loads(slot)
+        if not (ref := slot_ref(slot)):
+            return slot
+        blob = self._blobs[ref]
+        self._count(ref.size)
+        if not isinstance(blob, Record):
+            return blob.read().decode(errors="surrogateescape") if ref.media_type == TEXT else json.loads(blob.read())
+        if blob.kind == "PayloadList":
+            return [self._value(item) for item in self._items(blob)]
+        if blob.kind == "PayloadRef":
+            return as_ref(blob.value)
+        if blob.kind != "PayloadMap":
+            return ref  # A list of records, such as a run's observations.
+        if "pairs" in blob.value:
+            return dict(self._value(blob.value["pairs"]))
+        return {json.loads(key): self._value(item) for key, item in blob.value["entries"]}
+
+    def _items(self, node: Record) -> Iterator[Any]:
+        stack = [iter(node.value["items"])]
+        while stack:
+            for part in stack[-1]:
+                if span := _span(part):
+                    self._count(span.size)
+                    if not isinstance(inner := self._blobs[span], Record):
+                        raise _malformed("a span must be a PayloadList")
+                    stack.append(iter(inner.value["items"]))
+                    break
+                yield part
+            else:
+                stack.pop()
+
+    def _count(self, size: int) -> None:
+        self._expanded += size + 256
+        limits.check(self._expanded, _EXPANDED_BYTES, "Bytes that a payload expands to")
+
+
+def _span(part: Any) -> Ref | None:
+    if isinstance(part, dict):
+        return as_ref(part["span"]) if "span" in part else None
+    return getattr(part, "span", None)
+
+
+def _spans(node: Record) -> list[Ref]:
+    items = node.value.get("items") if isinstance(node.value, dict) else None
+    return [span for part in items if (span := _span(part))] if isinstance(items, list | tuple) else []
+
+
+def _malformed(cause: object) -> Invalid:
+    return Invalid("INVALID_PAYLOAD", f"A payload is malformed: {cause}.")

@@ -1,0 +1,90 @@
+"""Long lists as Merkle trees whose node boundaries depend on the items, not on their positions.
+
+Equal stretches of two lists therefore share nodes, and an edit anywhere rewrites O(log n) of them.
+"""
+
+import zlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+
+from cas.references import StateRef
+from versioning import records
+from versioning.records import Record
+
+# A reference takes some 340 bytes of a node. Closing a node after one in four keeps rewritten nodes small.
+_REF_ODDS = 2**32 // 4
+# Short inline items close a node about every 2 KiB.
+_ODDS_PER_CHARACTER = 2**32 // 2048
+_MOST_REFS, _MOST_INLINE = 16, 1024
+
+
+class Span(msgspec.Struct, frozen=True, gc=False):
+    """In a `PayloadList`: all the items of another, in this place."""
+
+    span: StateRef
+    length: int
+
+
+Part = str | StateRef | Span
+
+
+class Sequence:
+    """A list under construction. Appending costs O(1) nodes on average, and `copy` O(log n) time."""
+
+    def __init__(self, emit: Callable[[Record], None], nodes: dict[tuple[Part, ...], Span] | None = None) -> None:
+        self._emit = emit
+        self._nodes = {} if nodes is None else nodes
+        self._open: list[list[Part]] = [[]]  # For each level, the parts of the node that has no boundary yet.
+
+    def copy(self) -> "Sequence":
+        twin = Sequence(self._emit, self._nodes)
+        twin._open = [list(parts) for parts in self._open]
+        return twin
+
+    def cleared(self) -> "Sequence":
+        return Sequence(self._emit, self._nodes)
+
+    def extend(self, slots: Iterable[Any]) -> "Sequence":
+        for slot in slots:
+            self._push(slot, 0)
+        return self
+
+    def root(self) -> str | StateRef:
+        """The slot of the whole list. Each open node starts with the one above it, so upper ones rarely change."""
+        above: list[Part] = []
+        for parts in reversed(self._open):
+            if parts:
+                above = (
+                    parts
+                    if not above and len(parts) == 1 and isinstance(parts[0], Span)
+                    else [self._node([*above, *parts])]
+                )
+        return above[0].span if above and isinstance(above[0], Span) else "[]"
+
+    def _push(self, part: Part, level: int) -> None:
+        if level == len(self._open):
+            self._open.append([])
+        parts = self._open[level]
+        parts.append(part)
+        if len(parts) > 1 and _is_boundary(part, len(parts)):
+            self._open[level] = []
+            self._push(self._node(parts), level + 1)
+
+    def _node(self, parts: list[Part]) -> Span:
+        key = tuple(parts)
+        if (span := self._nodes.get(key)) is None:
+            record = records.encode("PayloadList", {"items": key})
+            self._emit(record)
+            span = self._nodes[key] = Span(
+                record.ref, sum(part.length if isinstance(part, Span) else 1 for part in key)
+            )
+        return span
+
+
+def _is_boundary(part: Part, count: int) -> bool:
+    if isinstance(part, str):
+        return zlib.crc32(part.encode()) < (len(part) + 3) * _ODDS_PER_CHARACTER or count >= _MOST_INLINE
+    digest = part.span.digest if isinstance(part, Span) else part.digest
+    return int(digest[7:15], 16) < _REF_ODDS or count >= _MOST_REFS

@@ -1,0 +1,181 @@
+"""From values to slots."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+from cas.blobs import Blob
+from cas.references import TEXT, Ref, StateRef, digest_of
+from versioning import jsontext, records
+from versioning.kinds import Value
+from versioning.payloads.masking import Masker
+from versioning.payloads.sequences import Sequence
+from versioning.payloads.values import fingerprint, plain
+
+JSON = "application/vnd.sciencediscovery.payload.v1+json"
+
+_INLINE_UP_TO = 256  # A reference would be longer.
+_WHOLE_UP_TO = 4096  # One disk block.
+_FEW = 64
+_BLOCK = 32
+
+NewSlot = str | StateRef
+
+
+class PayloadWriter:
+    """Hands each new object to `emit`, dependencies first. It remembers them, so use one for a whole run."""
+
+    def __init__(self, emit: Callable[[Blob], None], masker: Masker | None = None) -> None:
+        self.emit = emit
+        self.masker = masker or Masker(environment=False)
+        self._known: dict[bytes, NewSlot] = {}
+        self._lists: dict[str, TrackedList] = {}
+
+    def put(self, value: Any, field: str = "value") -> NewSlot:
+        """Store a value that is written once: a reply, a tool's result, one message."""
+        return self.recall(fingerprint(value)) or self.put_plain(plain(value, field))[0]
+
+    def track(self, value: Any, field: str) -> NewSlot:
+        """Store a value that comes again in later turns under the same `field`, changed a little or not at all."""
+        if isinstance(value, list) and (field in self._lists or _grows_in_parts(value)):
+            return self.track_list(value, field).root
+        if isinstance(value, dict) and all(type(key) is str for key in value) and _has_large_part(value):
+            if len(value) > _FEW:
+                return self._record(
+                    "PayloadMap",
+                    {"pairs": self.track_list([[*pair] for pair in value.items()], field + ".items()").root},
+                )
+            return self.put_map({key: self.track(item, f"{field}[{key!r}]") for key, item in value.items()})
+        return self.put(value, field)
+
+    def track_list(self, items: list[Any], field: str) -> "TrackedList":
+        """From now on, `field` is kept item by item, however short it is."""
+        if field not in self._lists:
+            self._lists[field] = TrackedList(self, field)
+        self._lists[field].update(items)
+        return self._lists[field]
+
+    def put_kind(self, value: Value) -> StateRef:
+        """Emit a record whose fields hold slots."""
+        return self._record(type(value).__name__, value)
+
+    def masked(self, value: Any, field: str = "value") -> Any:
+        """`value` as it would read back."""
+        return self.masker.mask(plain(value, field))
+
+    def put_map(self, slots: dict[str, Any]) -> StateRef:
+        """A mapping of slots. Keys are kept as JSON text, in order, where canonical form cannot touch them."""
+        entries = [(jsontext.dump(self.masker.mask(key)).decode(), slot) for key, slot in slots.items()]
+        return self._record("PayloadMap", {"entries": entries})
+
+    def put_plain(self, value: Any) -> tuple[NewSlot, bytes | None]:
+        """The slot and the fingerprint of a plain value."""
+        mark = fingerprint(value)
+        if slot := self.recall(mark):
+            return slot, mark
+        slot = self._store(value, mark)
+        if mark is not None:
+            self._known[_key(mark)] = slot
+        return slot, mark
+
+    def recall(self, mark: bytes | None) -> NewSlot | None:
+        return None if mark is None else self._known.get(_key(mark))
+
+    def _store(self, value: Any, mark: bytes | None) -> NewSlot:
+        if isinstance(value, Ref):
+            return self._record("PayloadRef", value)
+        # Only a record can declare a dependency, so whatever holds a reference is split too.
+        if isinstance(value, dict | list) and (mark is None or (len(mark) > _WHOLE_UP_TO and len(value) <= _FEW)):
+            if isinstance(value, dict):
+                return self.put_map({key: self.put_plain(item)[0] for key, item in value.items()})
+            return Sequence(self.emit).extend(self.put_plain(item)[0] for item in value).root()
+        if mark and self.masker.may_occur_in(mark):
+            value = self.masker.mask(value)
+        content, media_type = _content(value)
+        if len(content) <= _INLINE_UP_TO:
+            return (content if media_type == JSON else jsontext.dump(value)).decode()
+        ref = StateRef(digest_of(content), len(content), media_type)
+        self.emit(Blob(ref, content))
+        return ref
+
+    def _record(self, kind: str, value: Any) -> StateRef:
+        record = records.encode(kind, value)
+        self.emit(record)
+        return record.ref
+
+
+class TrackedList:
+    """A list that the caller may have changed anywhere, in place, since the last turn.
+
+    Blocks of items are compared by fingerprint, so an unchanged item costs no Python code.
+    """
+
+    def __init__(self, writer: PayloadWriter, field: str) -> None:
+        self._writer = writer
+        self._field = field
+        self._marks: list[bytes | None] = []
+        self.sequence = Sequence(writer.emit)
+        self.slots: list[NewSlot] = []
+        self.root: NewSlot = "[]"
+
+    def update(self, items: list[Any]) -> None:
+        marks: list[bytes | None] = []
+        slots: list[NewSlot] = []
+        for index, start in enumerate(range(0, len(items), _BLOCK)):
+            block = items[start : start + _BLOCK]
+            mark = fingerprint(block)
+            if mark is not None and index < len(self._marks) and mark == self._marks[index]:
+                slots += self.slots[start : start + _BLOCK]
+                mark = self._marks[index]
+            else:
+                mark = self._put_block(block, start, mark, slots)
+            marks.append(mark)
+        if slots[: len(self.slots)] == self.slots:
+            self.sequence.extend(slots[len(self.slots) :])
+        else:
+            self.sequence = self.sequence.cleared().extend(slots)
+        self._marks, self.slots, self.root = marks, slots, self.sequence.root()
+
+    def _put_block(self, block: list[Any], start: int, mark: bytes | None, slots: list[NewSlot]) -> bytes | None:
+        """Append the block's slots. Return `mark` if the block is plain, so that it may be remembered."""
+        for index, item in enumerate(block, start):
+            raw = fingerprint(item)
+            if not (slot := self._writer.recall(raw)):
+                slot, stored = self._writer.put_plain(plain(item, f"{self._field}[{index}]"))
+                if stored != raw:
+                    mark = None
+            slots.append(slot)
+        return mark
+
+
+def _key(mark: bytes) -> bytes:
+    return hashlib.sha256(mark).digest()
+
+
+def _content(value: Any) -> tuple[bytes, str]:
+    if isinstance(value, str):
+        try:
+            return value.encode(), TEXT
+        except UnicodeEncodeError:
+            pass
+    return jsontext.dump(value), JSON
+
+
+def _grows_in_parts(items: list[Any]) -> bool:
+    """A short list is cheaper whole, and so is a very long list of numbers."""
+    if len(items) > _WHOLE_UP_TO and not isinstance(items[0], dict | str):
+        return False
+    return len(items) > _FEW * 4 or len(fingerprint(items) or b"-" * (_WHOLE_UP_TO + 1)) > _WHOLE_UP_TO
+
+
+def _has_large_part(mapping: dict[str, Any], depth: int = 0) -> bool:
+    if len(mapping) > _FEW * 4:
+        return True
+    if depth > 8:
+        return False
+    for value in mapping.values():
+        if (isinstance(value, list) and _grows_in_parts(value)) or (
+            isinstance(value, dict) and _has_large_part(value, depth + 1)
+        ):
+            return True
+    return False

@@ -1,0 +1,46 @@
+"""The names of refs."""
+
+import re
+from urllib.parse import quote
+
+from cas.errors import Invalid
+
+# Only a run's own commits, an import or `adopt` may move these.
+RESERVED = ("trajectories/", "attempts/", "failures/", "agents/")
+_LONGEST = 512
+
+
+def _escaped(identifier: str) -> str:
+    return quote(identifier, safe="!~*'()")
+
+
+def run_start(run: str) -> str:
+    return f"trajectories/{_escaped(run)}/start"
+
+
+def run_head(run: str) -> str:
+    return f"trajectories/{_escaped(run)}/head"
+
+
+def attempts(run: str, turn: int | str) -> str:
+    return f"attempts/{_escaped(run)}/{turn}"
+
+
+def failures(run: str, turn: int | str) -> str:
+    return f"failures/{_escaped(run)}/{turn}"
+
+
+def run_prefixes(run: str) -> list[str]:
+    return [f"trajectories/{_escaped(run)}/", attempts(run, ""), failures(run, "")]
+
+
+def workspace_head(path_hash: str) -> str:
+    return f"workspaces/{path_hash}/head"
+
+
+def check_user_name(name: str) -> str:
+    if re.search(r"[\x00-\x1f\ud800-\udfff]", name) or not 0 < len(name.encode("utf-16-le")) <= 2 * _LONGEST:
+        raise Invalid("INVALID_REF_NAME", f"A ref's name has 1 to {_LONGEST} characters, and no control characters.")
+    if name.startswith(RESERVED):
+        raise Invalid("RESERVED_REF_NAME", f"{name!r} belongs to a run, and moves only when that run commits.")
+    return name

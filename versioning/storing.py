@@ -1,0 +1,39 @@
+"""Storing things outside a run. Whatever a user stores is rooted, by a pin or by a ref."""
+
+from collections.abc import Iterable
+
+from cas import holdings
+from cas.blobs import Blob
+from cas.models import Project
+from cas.references import Ref, StateRef
+from versioning import kinds, records, refnames, refs
+from versioning.admission import writing
+from versioning.trees.nodes import entries_of
+
+
+def store(project: Project, blobs: Iterable[Blob], *, pin: bool) -> int:
+    """Without `pin`, the objects rest on a lease until a commit cites them. Returns how many came."""
+    with writing(project, blobs) as write:
+        if pin:
+            holdings.pin(map(write.holding_id, write.refs))
+        return len(write.refs)
+
+
+def pin(project: Project, digest: str) -> Ref:
+    with writing(project) as write:
+        holdings.pin([write.holding_id(ref := holdings.find(project, digest))])
+        return ref
+
+
+def unpin(project: Project, digest: str) -> Ref:
+    with writing(project):
+        holdings.unpin(project, (ref := holdings.find(project, digest)).digest)
+        return ref
+
+
+def commit_snapshot(project: Project, blobs: Iterable[Blob], *, workspace: str, mutation: StateRef) -> str:
+    """Returns the name of the workspace's ref."""
+    with writing(project, blobs) as write:
+        entries_of(records.read(write, records.read_kind(write, mutation, kinds.WorkspaceMutation).workspace))
+        refs.move(write, name := refnames.workspace_head(workspace), mutation)
+        return name

@@ -1,0 +1,100 @@
+"""The transcript: everything that was ever said in a run, whatever compaction did to the history."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from versioning import dialects
+from versioning.kinds import AgentStateSnapshot
+from versioning.payloads.reader import PayloadReader
+from versioning.payloads.sequences import Sequence
+from versioning.payloads.writer import NewSlot, PayloadWriter
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """Each step gives a new transcript, so a failed turn leaves the last one as it was.
+
+    The latest reply and results are its `tail`. They settle in the next turn: in the runner's
+    own wording if the next history has them, and as they are if it does not.
+    """
+
+    writer: PayloadWriter
+    settled: Sequence
+    history: list[NewSlot] = field(default_factory=list)
+    tail: list[Any] = field(default_factory=list)
+    dropped: int = 0  # How many messages of the history before this one are gone from it.
+
+    @classmethod
+    def of_state(cls, writer: PayloadWriter, reader: PayloadReader, state: AgentStateSnapshot) -> "Transcript":
+        slots, history = (
+            # Inline items are stored anew, since the original system inlines messages of any size.
+            [writer.put(reader.load(slot)) if isinstance(slot, str) else slot for slot in reader.items(whole)]
+            for whole in (state.transcript, state.history)
+        )
+        end = len(slots) - state.transcript_tail
+        return cls(writer, Sequence(writer.emit).extend(slots[:end]), history, reader.load_many(slots[end:]))
+
+    def advanced(self, history: list[NewSlot], messages: list[Any]) -> "Transcript":
+        """With what `history`, the slots of `messages`, has gained over the history before it."""
+        gained = gained_positions(self.history, history)
+        dropped = len(self.history) + len(gained) - len(history)
+        kept = self._unrepeated_tail([messages[index] for index in gained], only_grew=not dropped)
+        settled = self.settled.copy().extend(map(self.writer.put, kept)).extend(history[index] for index in gained)
+        return Transcript(self.writer, settled, history, dropped=dropped)
+
+    def replaced(self, history: list[NewSlot], own: list[Any]) -> "Transcript":
+        dropped = len(self.history) + len(gained_positions(self.history, history)) - len(history)
+        return Transcript(
+            self.writer, self.writer.track_list(own, "transcript").sequence.copy(), history, dropped=dropped
+        )
+
+    def with_tail(self, messages: list[Any]) -> "Transcript":
+        return replace(self, tail=messages)
+
+    def root(self) -> NewSlot:
+        return self.settled.copy().extend(map(self.writer.put, self.tail)).root()
+
+    def _unrepeated_tail(self, gained: list[Any], *, only_grew: bool) -> list[Any]:
+        if not self.tail:
+            return []
+        gained = [self.writer.masked(message) for message in gained]
+        if only_grew and any(_is_from_model(message) for message in gained):
+            return []
+        repeated = set().union(*map(_marks, gained))
+        return [
+            message
+            for message in map(self.writer.masked, self.tail)
+            if message not in gained and repeated.isdisjoint(_marks(message))
+        ]
+
+
+def gained_positions(old: list[Any], new: list[Any]) -> list[int]:
+    """Where `new` has items that `old` lacks. Items match in order, so one that recurs counts each time."""
+    if new[: len(old)] == old:
+        return list(range(len(old), len(new)))
+    positions = defaultdict(list)
+    for index, slot in enumerate(old):
+        positions[slot].append(index)
+    gained, cursor = [], 0
+    for index, slot in enumerate(new):
+        places = positions.get(slot, [])
+        if (at := bisect_left(places, cursor)) < len(places):
+            cursor = places[at] + 1
+        else:
+            gained.append(index)
+    return gained
+
+
+def _is_from_model(message: Any) -> bool:
+    return dialects.mapping(message).get("role") in ("assistant", "model") or bool(dialects.calls_in(message))
+
+
+def _marks(message: Any) -> set[tuple[str, str]]:
+    """What stays the same when a runner rewords a reply or a result for its next request."""
+    marks = {("call", str(dialects.normal_call(call)["id"])) for call in dialects.calls_in(message)}
+    marks |= {("result", call_id) for call_id in dialects.answered_ids(message)}
+    if text := dialects.text_of(message):
+        marks.add(("text", text))
+    return marks

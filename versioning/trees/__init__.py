@@ -1,0 +1,1 @@
+"""Workspace trees: one `WorkspaceTree` record for each directory."""

@@ -1,0 +1,41 @@
+"""The workspace lock: writers share it, and a snapshot takes it alone.
+
+It is the `flock` of the directory itself, so it adds no file, a crash frees it, and a shell
+script can take it with `flock --shared WORKSPACE COMMAND`.
+"""
+
+import fcntl
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cas.durability import locked
+
+_held: dict[tuple[int, int, str], tuple[int, bool]] = {}
+
+
+@contextmanager
+def workspace_lock(workspace: str | os.PathLike[str], *, exclusive: bool = False) -> Iterator[None]:
+    """Wait for the lock and hold it. A thread that holds it may take it again, either way."""
+    path = os.path.realpath(workspace)
+    key = (os.getpid(), threading.get_ident(), path)
+    if key not in _held:
+        with locked(path, shared=not exclusive) as fd:
+            _held[key] = (fd, exclusive)
+            try:
+                yield
+            finally:
+                del _held[key]
+        return
+    fd, was_exclusive = _held[key]
+    if was_exclusive or not exclusive:
+        yield
+        return
+    fcntl.flock(fd, fcntl.LOCK_EX)
+    _held[key] = (fd, True)
+    try:
+        yield
+    finally:
+        _held[key] = (fd, False)
+        fcntl.flock(fd, fcntl.LOCK_SH)

@@ -1,0 +1,83 @@
+"""One directory as a record. Names are raw bytes in base64url, sorted by those bytes."""
+
+import binascii
+from collections.abc import Mapping
+from typing import Annotated
+
+import msgspec
+
+from cas.errors import Invalid
+from cas.references import DataRef, StateRef
+from versioning import records
+from versioning.records import Record
+
+_TO_URL = bytes.maketrans(b"+/", b"-_")
+_FROM_URL = bytes.maketrans(b"-_", b"+/")
+
+
+class _Entry(msgspec.Struct, frozen=True, gc=False, tag_field="type"):
+    name: str
+
+
+class File(_Entry, frozen=True, tag="file"):
+    content: DataRef
+    executable: Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Directory(_Entry, frozen=True, tag="directory"):
+    tree: StateRef
+
+
+class Symlink(_Entry, frozen=True, tag="symlink"):
+    target: str
+
+
+Entry = File | Directory | Symlink
+
+
+class WorkspaceTree(msgspec.Struct):
+    entries: list[Entry]
+
+
+def encode_name(raw: bytes) -> str:
+    return binascii.b2a_base64(raw, newline=False).translate(_TO_URL).rstrip(b"=").decode()
+
+
+def decode_name(name: str) -> bytes:
+    try:
+        raw = binascii.a2b_base64(name.encode().translate(_FROM_URL) + b"==")
+    except ValueError:
+        raw = b""
+    if not raw or b"\0" in raw or encode_name(raw) != name:
+        raise Invalid("INVALID_TREE", f"{name[:80]!r} is not a name or link target in unpadded base64url.")
+    return raw
+
+
+def is_name(raw: bytes) -> bool:
+    return raw not in (b"", b".", b"..") and b"/" not in raw and b"\0" not in raw
+
+
+def encode_tree(entries: Mapping[bytes, Entry]) -> Record:
+    return records.encode_kind(WorkspaceTree([entries[name] for name in sorted(entries)]))
+
+
+def entries_of(record: Record) -> dict[bytes, Entry]:
+    """A tree's entries by raw name. Trees come from clients, so nothing in them is taken on trust."""
+    entries: dict[bytes, Entry] = {}
+    previous = b""
+    for entry in record.as_kind(WorkspaceTree).entries:
+        name = decode_name(entry.name)
+        if not is_name(name) or name <= previous:
+            raise Invalid(
+                "INVALID_TREE", f"Tree {record.ref.digest} has an unsafe, repeated or misplaced name {name[:80]!r}."
+            )
+        if isinstance(entry, File) and entry.executable & ~0o111:
+            raise Invalid("INVALID_TREE", f"Tree {record.ref.digest} gives {name[:80]!r} more than executable bits.")
+        if isinstance(entry, Symlink):
+            decode_name(entry.target)
+        entries[name] = entry
+        previous = name
+    return entries
+
+
+EMPTY_TREE = encode_tree({})
