@@ -1,0 +1,3 @@
+from sciencediscovery.cli import main
+
+main(prog_name="sciencediscovery")

@@ -1,0 +1,1 @@
+"""The Python SDK: one recorder over two backends, embedded and HTTP."""

@@ -1,0 +1,50 @@
+"""The backend for a data directory on this machine."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+
+from cas.blobs import Blob
+from cas.references import Ref
+from sciencediscovery.operations import Operation, Result, Role, parse
+
+if TYPE_CHECKING:
+    from sciencediscovery.handlers import Caller
+    from sciencediscovery.site import Site
+
+T = TypeVar("T")
+
+
+class EmbeddedBackend:
+    """Whoever can open the directory has every role. Django starts, and the directory appears, on first use."""
+
+    def __init__(self, data_dir: Path, project: str) -> None:
+        self._data_dir = data_dir
+        self._project = project
+
+    def call(self, operation: Operation[Result], blobs: Iterable[Blob] = ()) -> Result:
+        # Validated as the server would, so that both backends refuse the same things.
+        valid = parse(type(operation), msgspec.structs.asdict(operation))
+        return self.run(lambda caller: caller.call(valid, blobs))
+
+    def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
+        return self.run(lambda caller: caller.fetch(refs))
+
+    def run(self, work: Callable[["Caller"], T]) -> T:
+        return self.site.run(lambda: work(self._caller))
+
+    @cached_property
+    def site(self) -> "Site":
+        from sciencediscovery.site import Site
+
+        return Site(self._data_dir)
+
+    @cached_property
+    def _caller(self) -> "Caller":
+        from sciencediscovery.access.accounts import get_project
+        from sciencediscovery.handlers import Caller
+
+        return Caller("local", get_project(self._project), Role.MAINTAINER, is_operator=True)

@@ -1,0 +1,44 @@
+"""The SDK's front door."""
+
+import os
+
+from sciencediscovery import config
+from sciencediscovery.sdk.catalog import Catalog
+from sciencediscovery.sdk.embedded import EmbeddedBackend
+from sciencediscovery.sdk.evaluation import Evaluating
+from sciencediscovery.sdk.exchange import Exchange
+from sciencediscovery.sdk.inspection import Inspection
+from sciencediscovery.sdk.maintenance import Maintenance
+from sciencediscovery.sdk.objects import Objects
+from sciencediscovery.sdk.recording import Recording
+
+
+class Project(Objects, Recording, Catalog, Inspection, Exchange, Evaluating, Maintenance):
+    """One project of a store. Each base class holds the methods of one subject."""
+
+
+def connect(
+    location: str | os.PathLike[str] | None = None,
+    *,
+    token: str | None = None,
+    project: str | None = None,
+    retry_seconds: float = 60,
+) -> Project:
+    """Open a project on a server, given its URL, or in a data directory. What is left out comes from the environment.
+
+    A request that a server does not answer is tried again for `retry_seconds`.
+    """
+    location = location or config.setting("URL")
+    token = (token or config.setting("TOKEN") or "").strip()
+    name = project or config.setting("PROJECT")
+    connected = Project()
+    connected.secrets = {"SCIENCEDISCOVERY_TOKEN": token} if token else {}
+    if isinstance(location, str) and ("://" in location or config.looks_like_address(location)):
+        from sciencediscovery.sdk.remote import RemoteBackend  # httpx is slow to import
+
+        connected.data_dir = None
+        connected.backend = RemoteBackend(location, token, name, retry_seconds)
+    else:
+        connected.data_dir = config.data_directory(location)
+        connected.backend = EmbeddedBackend(connected.data_dir, name or config.DEFAULT_PROJECT)
+    return connected

@@ -1,0 +1,179 @@
+"""One turn, as its runner sees it."""
+
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from cas.errors import Conflict, Error, Unavailable
+from cas.references import StateRef
+from sciencediscovery.operations.runs import GetRun
+from sciencediscovery.sdk.attempt import Attempt, normal_call, now
+from sciencediscovery.sdk.states import Child
+from versioning.jsontext import printable
+
+if TYPE_CHECKING:
+    from sciencediscovery.sdk.run import Run
+
+T = TypeVar("T")
+
+
+class Turn:
+    """On entry the model's input is durable. On exit the turn is committed, or its failure is recorded and raised.
+
+    Its methods may be called from several threads at once.
+    """
+
+    def __init__(self, run: "Run", request: Any, transcript: list[Any] | None) -> None:
+        self.run = run
+        self.index = run.turns
+        self.step: StateRef | None = None  # Once committed.
+        self._recorder = run.recorder
+        self._request = request
+        self._transcript = transcript
+        self._open: Attempt | None = None
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return self.run.state
+
+    @state.setter
+    def state(self, value: dict[str, Any]) -> None:
+        self.run.state = value
+
+    def model_result(self, reply: Any) -> None:
+        """Record the model's reply, as it came."""
+        with self.run.lock:
+            self._attempt.set_reply(reply)
+        self.event("model_result")
+
+    def tool_result(self, call: Any, content: Any, *, is_error: bool = False) -> None:
+        """Record what a tool returned. Results may come in any order: they are kept in the order of the calls."""
+        normal = normal_call(call)
+        with self.run.lock:
+            self._attempt.add_result(normal, content, is_error=bool(is_error))
+        self.event("tool_result", call=normal["id"])
+
+    def run_tool(self, call: Any, tool: Callable[..., T]) -> T | str:
+        """Call `tool(**args)` under the workspace lock, and record its timing and result.
+
+        If it raises, the error's text is recorded as a failed result and returned, for the model to read.
+        """
+        normal = normal_call(call)
+        stream = f"tool:{printable(str(self._recorder.payloads.masked(normal['id'])))}"
+        self._add_event(stream, {"type": "tool_start", "call": normal["id"]})
+        content: T | str
+        try:
+            with self.run.workspace_lock():
+                content, is_error = (
+                    (normal["argsParseError"], True) if "argsParseError" in normal else (tool(**normal["args"]), False)
+                )
+        except Exception as error:  # noqa: BLE001
+            content, is_error = f"{type(error).__name__}: {error}", True
+        self._add_event(stream, {"type": "tool_end", "call": normal["id"]})
+        self.tool_result(call, content, is_error=is_error)
+        return content
+
+    def event(self, kind: str, /, **data: Any) -> None:
+        """Add an event to the agent's stream, and tell the run's observer."""
+        self._add_event(self.run.agent, {**data, "type": kind})
+
+    def reveal_tool(self, name: str) -> None:
+        """Note that a deferred tool has become visible. This changes the state, and never the manifest."""
+        with self.run.lock:
+            if name not in (revealed := self._recorder.belongings.revealed_tools):
+                revealed.append(name)
+        self.event("tool_revealed", tool=name)
+
+    def link_subagent(self, run_id: str) -> None:
+        """Link the steps of a child run that another process records. `Run.subagent` needs no such call."""
+        child = self._recorder.backend.call(GetRun(run_id))
+        with self.run.lock:
+            self._recorder.link(self._attempt, Child(child.id, child.agent, child.status, child.head))
+
+    def retry(self, request: Any = None, *, error: BaseException | str | None = None) -> None:
+        """Root another attempt before calling the model again, with the same request unless one is given."""
+        with self.run.lock:
+            self._record_failure("Retried." if error is None else error)
+            self._request = self._request if request is None else request
+            self._begin()
+
+    def __enter__(self) -> Self:
+        with self.run.lock:
+            if self.run.open_turn:
+                raise Conflict(
+                    "TURN_IN_PROGRESS", f"Run {self.run.id} is in a turn. For work in parallel, start a subagent."
+                )
+            self.index = self.run.turns
+            self._begin()
+            self.run.open_turn = self
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        try:
+            if error is None:
+                self._commit()
+            else:
+                try:
+                    with self.run.lock:
+                        self._record_failure(error)
+                except Error as unrecorded:
+                    error.add_note(f"The turn's failure could not be recorded: {unrecorded}")
+        finally:
+            self._open = self.run.open_turn = None
+        self.run.notify({"type": "turn_failed" if error else "turn_committed", "turn": self.index, "at": now()})
+
+    @property
+    def _attempt(self) -> Attempt:
+        if self._open is None:
+            raise Conflict(
+                "TURN_NOT_OPEN", "Record replies, results and events inside `with run.turn(request) as turn:`."
+            )
+        return self._open
+
+    def _begin(self) -> None:
+        self._open = None
+        with self.run.persisting():
+            self._open = self._recorder.begin(self._request, self._transcript)
+        self.event("turn_start")
+
+    def _commit(self) -> None:
+        attempt = self._attempt
+        # The workspace lock comes first: writers that hold it may still want to record their results.
+        with self.run.persisting(), self.run.workspace_lock(exclusive=True), self.run.lock:
+            children = [Child(run.id, run.agent, run.status, run.recorder.head) for run in self.run.subagents]
+            for child in children:
+                self._recorder.link(attempt, child)
+            self._open = None
+            try:
+                self.step = self._recorder.commit(attempt, self._transcript)
+            except Error as error:
+                if not isinstance(error, Unavailable):
+                    with suppress(Error):
+                        self._recorder.fail(attempt, _described(error))
+                raise
+            self.run.subagents = [
+                run for run, child in zip(self.run.subagents, children, strict=True) if child.status == "running"
+            ]
+
+    def _record_failure(self, error: BaseException | str) -> None:
+        with self.run.persisting():
+            if self._open:
+                self._recorder.fail(self._open, _described(error))
+
+    def _add_event(self, stream: str, event: dict[str, Any]) -> None:
+        event |= {"turn": self.index, "at": now()}
+        with self.run.lock:
+            self._attempt.add_event(stream, event)
+        self.run.notify(event)
+
+
+def _described(error: BaseException | str) -> dict[str, Any]:
+    if isinstance(error, str):
+        return {"type": "Error", "message": error}
+    return {
+        "type": type(error).__name__,
+        "message": str(error),
+        "traceback": "".join(traceback.format_exception(error)),
+    }

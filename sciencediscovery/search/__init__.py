@@ -1,0 +1,1 @@
+"""Finding the turn where something first appeared."""

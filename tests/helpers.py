@@ -1,0 +1,71 @@
+"""Small things that many tests need."""
+
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import sciencediscovery as sd
+from tests.harness import ROOT
+
+
+def shared(name):
+    """A public test file from the folder beside the checkout."""
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"../shared/{name} is absent")
+    return path
+
+
+def program(name, *folders):
+    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+    return found or pytest.skip(f"{name} is not installed")
+
+
+@contextmanager
+def refused(code, naming=""):
+    with pytest.raises(sd.Error) as caught:
+        yield caught
+    assert caught.value.code == code, caught.value
+    assert naming in caught.value.message
+
+
+def write_files(folder, files):
+    for name, content in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return Path(folder)
+
+
+def stored_files(data_dir):
+    """The size of every object in a data directory, by path."""
+    return {path: path.stat().st_size for path in Path(data_dir).glob("versioning/*/blobs/sha256/*")}
+
+
+def object_path(data_dir, ref):
+    return Path(data_dir, "versioning", ref.pool, "blobs", "sha256", ref.hex)
+
+
+def flip_byte(path):
+    with open(path, "r+b") as file:
+        first = file.read(1)
+        file.seek(0)
+        file.write(bytes([first[0] ^ 1]))
+
+
+def chat_turn(run, messages, said="ok", result=None):
+    """One turn in the OpenAI chat dialect, with a tool call if there is a `result`. It extends `messages`."""
+    with run.turn({"model": "m", "messages": messages}) as turn:
+        message = {"role": "assistant", "content": said}
+        call = {"id": f"call_{turn.index}", "type": "function", "function": {"name": "tool", "arguments": "{}"}}
+        if result is not None:
+            message["tool_calls"] = [call]
+        turn.model_result({"choices": [{"message": message}], "usage": {"prompt_tokens": 10, "completion_tokens": 2}})
+        messages.append(message)
+        if result is not None:
+            turn.tool_result(call, result)
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+    return turn
