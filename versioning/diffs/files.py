@@ -1,0 +1,93 @@
+"""Differences between two trees, with a line diff of each text file."""
+
+import os
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+from cas import limits
+from cas.blobs import ObjectSource, read_object
+from cas.errors import Damaged, NotFound
+from cas.references import DataRef, Ref, StateRef
+from versioning.diffs.lines import SHOWN_LINES, TextDiff, diff_text
+from versioning.trees.nodes import Entry, File, Symlink, decode_name
+from versioning.trees.reader import Change, TreeReader
+
+TEXT_BYTES = 8 * limits.MIB
+# Of all the files in one diff. Those past it are listed without their lines.
+_READ_BYTES, _READ_FILES, _ALL_LINES = 32 * limits.MIB, 200, 10_000
+
+
+class FileSide(msgspec.Struct):
+    type: Literal["file", "symlink", "directory"]
+    content: DataRef | None = None
+    executable: bool = False
+    target: str | None = None
+
+
+class ContentDiff(msgspec.Struct):
+    """A line diff, or in `note` why there is none."""
+
+    text: TextDiff | None = None
+    note: str = ""
+
+
+class FileChange(msgspec.Struct):
+    """Bytes of a path that are not UTF-8 are lone surrogates, as from `os.fsdecode`."""
+
+    path: str
+    kind: Literal["added", "removed", "changed"]
+    old: FileSide | None
+    new: FileSide | None
+    text: TextDiff | None = None
+    note: str = ""
+
+
+def diff_trees(source: ObjectSource, old: StateRef, new: StateRef) -> list[FileChange]:
+    """Every change, in the order of their paths. No file is read: `add_lines` does that."""
+    return [_described(change) for change in sorted(TreeReader(source).changes(old, new), key=lambda c: c.path)]
+
+
+def add_lines(source: ObjectSource, changes: Iterable[FileChange]) -> None:
+    """Give the changes their `text` or `note`, for as long as a bounded amount of reading lasts."""
+    size, files, lines = _READ_BYTES, _READ_FILES, _ALL_LINES
+    for change in changes:
+        old, new = (side.content if side else None for side in (change.old, change.new))
+        if old == new:
+            continue
+        if min(size, files, lines) <= 0:
+            change.note = "Lines not compared, since so much else differs. Ask for this path alone."
+            continue
+        found = diff_contents(source, old, new, limit=min(lines, SHOWN_LINES))
+        change.text, change.note = found.text, found.note
+        size -= sum(ref.size for ref in (old, new) if ref and ref.size <= TEXT_BYTES)
+        files -= 1
+        lines -= sum(map(len, found.text.hunks)) if found.text else 0
+
+
+def diff_contents(source: ObjectSource, old: Ref | None, new: Ref | None, *, limit: int = SHOWN_LINES) -> ContentDiff:
+    """Between two stored files, of which one may be absent. Damage is a note, and not an error."""
+    if any(ref and ref.size > TEXT_BYTES for ref in (old, new)):
+        return ContentDiff(note=f"Over {TEXT_BYTES // limits.MIB} MiB, so its lines are not compared.")
+    try:
+        contents = [read_object(source, ref) if ref else b"" for ref in (old, new)]
+    except (Damaged, NotFound) as error:
+        return ContentDiff(note=str(error))
+    if any(b"\0" in content[:8192] for content in contents):
+        return ContentDiff(note="Binary.")
+    before, after = (content.decode(errors="surrogateescape") for content in contents)
+    return ContentDiff(diff_text(before, after, limit=limit))
+
+
+def _described(change: Change) -> FileChange:
+    old, new = (_side(entry) if entry else None for entry in (change.old, change.new))
+    return FileChange(os.fsdecode(change.path), "changed" if old and new else "added" if new else "removed", old, new)
+
+
+def _side(entry: Entry) -> FileSide:
+    if isinstance(entry, File):
+        return FileSide("file", entry.content, bool(entry.executable))
+    if isinstance(entry, Symlink):
+        return FileSide("symlink", target=os.fsdecode(decode_name(entry.target)))
+    return FileSide("directory")
