@@ -1,4 +1,4 @@
-"""Refs are the roots. Runs and turns are an index of what the records say, and keep nothing alive."""
+"""Refs and evaluations are roots. Runs and turns are an index of what the records say, and keep nothing alive."""
 
 from django.db import models
 
@@ -101,3 +101,32 @@ class Turn(models.Model):
 
     def __str__(self) -> str:
         return f"turn {self.turn}"
+
+
+class Evaluation(models.Model):
+    """A score, and the root of its record. A later score of the same name supersedes it, and never replaces it."""
+
+    project = models.ForeignKey(Project, models.CASCADE, db_index=False)
+    run = models.ForeignKey(Run, models.CASCADE, db_index=False, related_name="evaluations")
+    turn = models.PositiveIntegerField(null=True, blank=True, help_text="Empty for a score of the whole run.")
+    name = models.CharField(max_length=200)
+    score = models.FloatField()
+    evaluator = models.CharField(max_length=200)
+    rationale = models.TextField(blank=True)
+    is_latest = models.BooleanField(default=True, help_text="The newest of its name on its run or turn.")
+    key = models.CharField(max_length=200, help_text="Identifies the request, so that a retry adds nothing.")
+    record = RefField[StateRef]()
+    holding = models.ForeignKey(Holding, models.PROTECT)
+    created_at = models.DateTimeField()
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(fields=["run", "key"], name="one_evaluation_per_key"),
+            models.UniqueConstraint(
+                fields=["run", "name"], condition=models.Q(is_latest=True, turn=None), name="one_latest_run_score"
+            ),
+        )
+        indexes = (models.Index(fields=["project", "name", "run"], name="evaluations_by_name"),)
+
+    def __str__(self) -> str:
+        return f"{self.name} = {self.score}"

@@ -77,6 +77,44 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Evaluation",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "turn",
+                    models.PositiveIntegerField(blank=True, help_text="Empty for a score of the whole run.", null=True),
+                ),
+                ("name", models.CharField(max_length=200)),
+                ("score", models.FloatField()),
+                ("evaluator", models.CharField(max_length=200)),
+                ("rationale", models.TextField(blank=True)),
+                (
+                    "is_latest",
+                    models.BooleanField(default=True, help_text="The newest of its name on its run or turn."),
+                ),
+                (
+                    "key",
+                    models.CharField(help_text="Identifies the request, so that a retry adds nothing.", max_length=200),
+                ),
+                ("record", cas.fields.RefField()),
+                ("created_at", models.DateTimeField()),
+                ("holding", models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, to="cas.holding")),
+                (
+                    "project",
+                    models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, to="cas.project"),
+                ),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="evaluations",
+                        to="versioning.run",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
             name="Turn",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
@@ -157,6 +195,22 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="run",
             constraint=models.UniqueConstraint(fields=("project", "name"), name="one_run_per_id"),
+        ),
+        migrations.AddIndex(
+            model_name="evaluation",
+            index=models.Index(fields=["project", "name", "run"], name="evaluations_by_name"),
+        ),
+        migrations.AddConstraint(
+            model_name="evaluation",
+            constraint=models.UniqueConstraint(fields=("run", "key"), name="one_evaluation_per_key"),
+        ),
+        migrations.AddConstraint(
+            model_name="evaluation",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("is_latest", True), ("turn", None)),
+                fields=("run", "name"),
+                name="one_latest_run_score",
+            ),
         ),
         migrations.AddConstraint(
             model_name="turn",

@@ -1,0 +1,37 @@
+"""Scores for runs and turns."""
+
+from sciencediscovery.handlers import Caller, from_row, handles, page
+from sciencediscovery.operations import Page
+from sciencediscovery.operations import evaluations as ops
+from versioning import evaluations, runs, summaries
+from versioning.models import Evaluation
+
+
+def evaluation_info(row: Evaluation) -> ops.EvaluationInfo:
+    return from_row(row, ops.EvaluationInfo, run=row.run.name)
+
+
+@handles
+def evaluate(op: ops.Evaluate, caller: Caller) -> ops.EvaluationInfo:
+    return evaluation_info(
+        evaluations.evaluate(
+            caller.project,
+            op.run,
+            name=op.name,
+            score=op.score,
+            evaluator=op.evaluator or summaries.label(caller.name) or "unnamed",
+            rationale=op.rationale,
+            turn=op.turn,
+            key=op.key,
+        )
+    )
+
+
+@handles
+def list_evaluations(op: ops.ListEvaluations, caller: Caller) -> Page[ops.EvaluationInfo]:
+    run = None if op.run is None else runs.get_run(caller.project, op.run)
+    wanted = {"run": run, "name": op.name, "turn": op.turn, "is_latest": op.latest or None}
+    rows = evaluations.evaluations_of(caller.project)
+    return page(
+        op, rows.filter(**{key: value for key, value in wanted.items() if value is not None}), "id", evaluation_info
+    )
