@@ -41,7 +41,8 @@ AUTH_PASSWORD_VALIDATORS = [
 
 INSTALLED_APPS = [
     *config.STORE_APPS,
-    "django.contrib.admin",
+    "sciencediscovery.browser",
+    "sciencediscovery.browser.apps.AdminConfig",
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
@@ -57,6 +58,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "sciencediscovery.browser.routing.content_policy",
 ]
 ROOT_URLCONF = "sciencediscovery.urls"
 TIME_ZONE = "UTC"
@@ -70,14 +72,16 @@ TEMPLATES = [
         "DIRS": [_package / "templates" if (_package / "templates").is_dir() else _package.parent / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
+            "builtins": ["sciencediscovery.browser.templatetags.browser"],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
-            ]
+            ],
         },
     }
 ]
+LOGIN_REDIRECT_URL = "admin:index"
 STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
 

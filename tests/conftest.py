@@ -9,6 +9,8 @@ import sciencediscovery as sd
 from sciencediscovery.site import Site
 from tests.harness import Cli, Server
 
+pytest_plugins = ["tests.browsing"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )

@@ -1,0 +1,91 @@
+"""Tags and filters that every template has."""
+
+import shlex
+from datetime import datetime, timedelta
+from typing import Any
+
+from django import template
+from django.utils import timezone
+from django.utils.html import format_html
+
+from cas import blobs
+from cas.references import Ref
+from sciencediscovery.browser import links
+
+register = template.Library()
+
+register.simple_tag(links.to, name="link")  # {% link "turn" project run 3 page=2 %}
+register.simple_tag(links.file, name="file_url")
+register.simple_tag(links.download, name="download_url")
+register.filter("path", blobs.shown)
+
+
+@register.simple_tag(takes_context=True)
+def ref_link(context: template.Context, ref: Ref | None, label: str = "", project: object = None) -> str:
+    if not ref:
+        return "—"
+    url = links.record(project or context["project"], ref)
+    return format_html('<a class="ref" href="{}" title="{}">{}</a>', url, ref.digest, label or short(ref.digest))
+
+
+@register.simple_tag
+def command(*words: object) -> str:
+    """A `sciencediscovery` command with a copy button. Each word is quoted for the shell."""
+    return copyable(shlex.join(["sciencediscovery", *map(str, words)]))
+
+
+@register.simple_tag
+def copyable(text: str) -> str:
+    return format_html('<div class="command"><code>{}</code><button type="button" data-copy>Copy</button></div>', text)
+
+
+@register.filter
+def short(digest: str) -> str:
+    return digest.removeprefix("sha256:")[:12]
+
+
+@register.filter
+def size(count: float | None) -> str:
+    if count is None:
+        return "—"
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:,.0f} {unit}" if unit == "B" or count >= 100 else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:,.1f} TiB"
+
+
+@register.filter
+def number(count: Any) -> str:
+    return f"{count:,}" if isinstance(count, int) else f"{count:.4g}" if isinstance(count, float) else "—"
+
+
+@register.filter
+def duration(taken: timedelta | float | None) -> str:
+    """Clocks that went backwards give no duration."""
+    seconds = taken.total_seconds() if isinstance(taken, timedelta) else taken
+    if not isinstance(seconds, int | float) or seconds < 0:
+        return "—"
+    if seconds < 60:
+        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"
+
+
+@register.filter
+def when(moment: datetime | None) -> str:
+    """How long ago, or the date after a day. The exact time is the tooltip."""
+    if not moment:
+        return "—"
+    minutes = int((timezone.now() - moment).total_seconds() // 60)
+    text = f"{moment:%Y-%m-%d %H:%M}"
+    if 0 <= minutes < 24 * 60:
+        text = f"{minutes // 60} h ago" if minutes >= 60 else f"{minutes} min ago" if minutes else "just now"
+    exact = f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+    return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), exact, text)
+
+
+@register.filter
+def status(value: str) -> str:
+    tones = {"completed": "good", "running": "info live", "failed": "bad"}
+    return format_html('<span class="badge {}">{}</span>', tones.get(value, ""), value)
