@@ -1,5 +1,6 @@
 """Small things that many tests need."""
 
+import hashlib
 import os
 import shutil
 from contextlib import contextmanager
@@ -69,3 +70,19 @@ def chat_turn(run, messages, said="ok", result=None):
             turn.tool_result(call, result)
             messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
     return turn
+
+
+def listing(root):
+    """All that a tree keeps of a folder, found without any of our code."""
+    found = {}
+    for folder, folders, files in os.walk(os.fsencode(root)):
+        for path in (os.path.join(folder, name) for name in folders + files):
+            name = os.path.relpath(path, os.fsencode(root))
+            if os.path.islink(path):
+                found[name] = os.readlink(path)
+            elif os.path.isdir(path):
+                found[name] = "folder"
+            else:
+                with open(path, "rb") as file:
+                    found[name] = (hashlib.file_digest(file, "sha256").digest(), os.stat(path).st_mode & 0o111)
+    return found

@@ -194,7 +194,7 @@ class Scanner:
             detail = f"The patterns {self._patterns} left out {names}{more}."
             notes.append(Fidelity(component="workspace", fidelity="excluded", detail=detail, patterns=self._patterns))
         if self._trust_stat:
-            detail = f"{self._trusted:,} files were not read again, since their size, times and inode were unchanged."
+            detail = f"Files with unchanged size, times and inode, and so not read again: {self._trusted:,}."
             notes.append(Fidelity(component="workspace", fidelity="trusted-stat", detail=detail))
         return notes
 
