@@ -18,6 +18,9 @@ def write_frames(blobs: Iterable[Blob], prefix: bytes = b"") -> Iterator[bytes]:
     pieces, size = [prefix], len(prefix)
     for blob in blobs:
         pieces.append(blob.ref.to_line().encode() + b"\n")
+        if not isinstance(blob.content, bytes) and blob.ref.size > CHUNK:
+            yield b"".join(pieces)  # A stream may fail, and what came before it is good.
+            pieces, size = [], 0
         for chunk in blob.chunks():
             pieces.append(chunk)
             size += len(chunk) + 1

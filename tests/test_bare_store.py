@@ -36,7 +36,9 @@ def test_a_file_is_hashed_and_stored_as_a_stream(tmp_path):
     assert store.read(ref.hash) == content
 
 
-@pytest.mark.parametrize("place", ["versioning/data/blobs/sha256", "versioning/agent-state/blobs/sha256", f"cas/sha256/{HASH[:2]}"])
+@pytest.mark.parametrize(
+    "place", ["versioning/data/blobs/sha256", "versioning/agent-state/blobs/sha256", f"cas/sha256/{HASH[:2]}"]
+)
 def test_a_bare_hash_is_found_in_either_pool_or_the_legacy_layout(tmp_path, place):
     store = CasStore(write_files(tmp_path, {f"{place}/{HASH}": "hello"}))
     assert (store.has(HASH), store.verify(HASH), store.read(HASH)) == (True, True, b"hello")
@@ -95,5 +97,7 @@ def test_the_runtime_keeps_the_pools_apart(local):
 def test_mypy_keeps_the_pools_apart(tmp_path):
     program = "from cas.references import DataRef, StateRef\nstate: StateRef = DataRef('', 0, '')"
     options = ["--config-file=", f"--cache-dir={tmp_path}", "--follow-imports=silent"]
-    checked = subprocess.run([sys.executable, "-m", "mypy", *options, "-c", program], cwd=ROOT, capture_output=True, text=True, check=False)
+    checked = subprocess.run(
+        [sys.executable, "-m", "mypy", *options, "-c", program], cwd=ROOT, capture_output=True, text=True, check=False
+    )
     assert 'expression has type "DataRef", variable has type "StateRef"' in checked.stdout

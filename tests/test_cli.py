@@ -39,7 +39,9 @@ def test_runs_turns_and_forks(client, project, work, tmp_path):
         for number in range(2):
             write_files(work, {"n": str(number)})
             chat_turn(run, [], f"\x1b[2Jstep {number}", "a\0b\ud800")
-    assert [(info["id"], info["agent"], info["status"], info["turns"]) for info in client.json("runs")] == [("trial-1", "analyst", "completed", 2)]
+    assert [(info["id"], info["agent"], info["status"], info["turns"]) for info in client.json("runs")] == [
+        ("trial-1", "analyst", "completed", 2)
+    ]
     assert "\\x1b[2Jstep 1" in client("log", "tri").stdout
     assert "a\\x00b\\ud800" in client("show", "tri@0").stdout
     assert client.json("show", "trial-1")["tool_results"][0]["content"] == "a\0b\ud800"
@@ -51,7 +53,11 @@ def test_runs_turns_and_forks(client, project, work, tmp_path):
 def test_a_refusal_exits_with_1_and_a_usage_error_with_2(cli, local):
     for name in ("twin-a", "twin-b"):
         local.start_run("a", run_id=name)
-    for arguments, code in [(["show", "absent"], "TARGET_NOT_FOUND"), (["log", "twin"], "AMBIGUOUS_TARGET"), (["show", "twin-a@5"], "TURN_NOT_FOUND")]:
+    for arguments, code in [
+        (["show", "absent"], "TARGET_NOT_FOUND"),
+        (["log", "twin"], "AMBIGUOUS_TARGET"),
+        (["show", "twin-a@5"], "TURN_NOT_FOUND"),
+    ]:
         done = cli(*arguments, status=1)
         assert (done.stdout, code in done.stderr) == ("", True)
     assert "PROJECT_NOT_FOUND" in cli("runs", "--project", "absent", status=1).stderr
@@ -62,7 +68,11 @@ def test_serve_sets_up_a_store_that_a_new_token_can_use(tmp_path):
     with Server(tmp_path / "new") as server, httpx.Client(base_url=server.url) as browser:
         password = server.wait_for(r"password (\S+) ")[1]
         browser.get("/admin/login/")
-        form = {"username": "admin", "password": password, "csrfmiddlewaretoken": browser.cookies["sciencediscovery_csrf"]}
+        form = {
+            "username": "admin",
+            "password": password,
+            "csrfmiddlewaretoken": browser.cookies["sciencediscovery_csrf"],
+        }
         assert browser.post("/admin/login/", data=form).status_code == 302
         assert "DEBUG" not in browser.get("/absent").text
         assert browser.get("/api/docs/").status_code == browser.get("/api/schema/").status_code == 200

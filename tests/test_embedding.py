@@ -48,7 +48,9 @@ def test_two_data_directories_stay_apart(local, tmp_path, empty_store):
 
 def test_processes_that_meet_an_empty_directory_together_create_one_store(tmp_path):
     script = "import sciencediscovery as sd; sd.connect().start_run('a')"
-    racers = [subprocess.Popen([sys.executable, "-c", script], env=environment(data_dir=tmp_path / "new")) for _ in range(3)]
+    racers = [
+        subprocess.Popen([sys.executable, "-c", script], env=environment(data_dir=tmp_path / "new")) for _ in range(3)
+    ]
     assert [racer.wait() for racer in racers] == [0, 0, 0]
     assert len(sd.connect(tmp_path / "new").runs()) == 3
 
@@ -62,7 +64,10 @@ try: sd.connect({str(tmp_path)!r}).runs()
 except sd.Error as error: print(error.code)
 """
     variables = environment(url=server.url, token=server.token(project_name))
-    assert subprocess.check_output([sys.executable, "-c", script], env=variables, text=True).split() == ["running", "EMBEDDED_IN_DJANGO"]
+    assert subprocess.check_output([sys.executable, "-c", script], env=variables, text=True).split() == [
+        "running",
+        "EMBEDDED_IN_DJANGO",
+    ]
 
 
 def test_a_database_and_objects_of_different_stores_are_refused(data_dir):

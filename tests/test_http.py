@@ -33,7 +33,9 @@ def cut_off(http, method, route, headers, pieces):
     url = urlsplit(f"{http.base_url}{route}")
     head = {"Host": url.netloc, "Authorization": http.headers["Authorization"], "Connection": "close", **headers}
     with socket.create_connection((url.hostname, url.port), timeout=60) as connection:
-        connection.sendall("\r\n".join([f"{method} {url.path} HTTP/1.1", *(f"{k}: {v}" for k, v in head.items()), "\r\n"]).encode())
+        connection.sendall(
+            "\r\n".join([f"{method} {url.path} HTTP/1.1", *(f"{k}: {v}" for k, v in head.items()), "\r\n"]).encode()
+        )
         for piece in pieces:
             connection.sendall(piece)
         connection.shutdown(socket.SHUT_WR)
@@ -51,7 +53,10 @@ def test_a_blob_goes_up_and_down(http):
     response = http.get(route, headers={"Accept": "image/png"})
     assert response.content == content
     assert response.headers["Content-Disposition"].startswith("attachment")
-    assert (response.headers["X-Content-Type-Options"], response.headers["Content-Security-Policy"]) == ("nosniff", "sandbox")
+    assert (response.headers["X-Content-Type-Options"], response.headers["Content-Security-Policy"]) == (
+        "nosniff",
+        "sandbox",
+    )
     assert problem(http.delete(route)) == (405, "METHOD_NOT_ALLOWED")
     assert problem(http.get("blobs/data/")) == (404, "ROUTE_NOT_FOUND")
     assert problem(http.put(route, content=b"other")) == (400, "DIGEST_MISMATCH")
@@ -79,7 +84,9 @@ def test_a_cut_batch_stores_none_of_its_objects(server, http, how):
     length, sent = {"Content-Length": len(body) + 99}, body
     if how == "chunked":
         length, sent = {"Transfer-Encoding": "chunked"}, b"%x\r\n%s\r\n" % (len(body), body)
-    assert "UPLOAD_INCOMPLETE" in cut_off(http, "POST", "batch/upload", {"Content-Type": framing.MEDIA_TYPE, **length}, [sent])
+    assert "UPLOAD_INCOMPLETE" in cut_off(
+        http, "POST", "batch/upload", {"Content-Type": framing.MEDIA_TYPE, **length}, [sent]
+    )
     assert not object_path(server.data_dir, blob.ref).exists()
 
 
@@ -102,12 +109,19 @@ def test_a_turn_is_recorded_with_plain_json(http, remote, tmp_path):
         "reply": {"role": "assistant", "content": "Plotting.", "tool_calls": [call]},
         "tool_results": [{"call": call, "content": {"r": float("nan")}}],
         "state": {"n": 2**64 + 1},
-        "files": {"old.txt": None, "out/p.png": {"base64": base64.b64encode(b"\x89PNG").decode()}, "big": {"ref": dataset}},
+        "files": {
+            "old.txt": None,
+            "out/p.png": {"base64": base64.b64encode(b"\x89PNG").decode()},
+            "big": {"ref": dataset},
+        },
     }
     first, again = (http.post(f"runs/{run}/turns", content=json.dumps(body)).json() for _ in range(2))
     assert first == again
     assert (first["files_added"], first["files_removed"], first["tools"]) == (2, 1, ["plot"])
-    assert problem(http.post(f"runs/{run}/turns", content=json.dumps({**body, "reply": "other"}))) == (409, "STALE_HEAD")
+    assert problem(http.post(f"runs/{run}/turns", content=json.dumps({**body, "reply": "other"}))) == (
+        409,
+        "STALE_HEAD",
+    )
     assert http.post(f"runs/{run}/finish").json()["status"] == "completed"
     assert problem(http.post(f"runs/{run}/turns", json={"request": [], "reply": ""})) == (409, "RUN_FINISHED")
 
@@ -185,7 +199,9 @@ def losing_replies(server):
 
     def relay(source, sink, *, is_reply):
         with suppress(OSError):
-            while (chunk := source.recv(1 << 16)) and not (is_reply and chunk.startswith(b"HTTP/") and next(replies) % 2):
+            while (chunk := source.recv(1 << 16)) and not (
+                is_reply and chunk.startswith(b"HTTP/") and next(replies) % 2
+            ):
                 sink.sendall(chunk)
         for end in (source, sink):
             with suppress(OSError):
@@ -206,7 +222,10 @@ def losing_replies(server):
 
 
 def test_lost_replies_are_retried_and_add_nothing(server, remote, project_name, work):
-    with losing_replies(server) as url, sd.connect(url, token=server.token(project_name)).start_run("a", workspace=work) as run:
+    with (
+        losing_replies(server) as url,
+        sd.connect(url, token=server.token(project_name)).start_run("a", workspace=work) as run,
+    ):
         for number in range(3):
             write_files(work, {"n": str(number)})
             chat_turn(run, [ASK], result="r")

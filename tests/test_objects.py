@@ -115,7 +115,12 @@ def test_one_of_many_racing_moves_wins(project):
 
 @pytest.mark.parametrize(
     ("name", "code"),
-    [("trajectories/r/head", "RESERVED_REF_NAME"), ("", "INVALID_REF_NAME"), ("🧪" * 257, "INVALID_REF_NAME"), ("a\n", "INVALID_REQUEST")],
+    [
+        ("trajectories/r/head", "RESERVED_REF_NAME"),
+        ("", "INVALID_REF_NAME"),
+        ("🧪" * 257, "INVALID_REF_NAME"),
+        ("a\n", "INVALID_REQUEST"),
+    ],
     ids=["reserved", "empty", "long", "newline"],
 )
 def test_some_ref_names_are_refused(project, name, code):

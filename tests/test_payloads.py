@@ -15,9 +15,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import sciencediscovery as sd
-from versioning import closures
 from cas.blobs import Blob
 from tests.helpers import chat_turn, refused, stored_files, write_files
+from versioning import closures
 from versioning.payloads.reader import PayloadReader
 from versioning.payloads.writer import PayloadWriter
 
@@ -81,12 +81,34 @@ def test_numpy_values_dataclasses_and_models_are_converted(local):
         GRAM = "g"
 
     sample = Sample(taken=datetime.date(2020, 1, 2), extra={"p": math.inf})
-    value = [np.float64(1.5), np.int64(7), np.bool_(True), np.eye(2), Fit(np.float32(0.5)), sample, (Unit.GRAM,), {np.int64(3): 1}]
-    expected = [1.5, 7, True, [[1.0, 0.0], [0.0, 1.0]], {"slope": 0.5}, {"taken": "2020-01-02", "extra": {"p": math.inf}}, ["g"], {"3": 1}]
+    value = [
+        np.float64(1.5),
+        np.int64(7),
+        np.bool_(True),
+        np.eye(2),
+        Fit(np.float32(0.5)),
+        sample,
+        (Unit.GRAM,),
+        {np.int64(3): 1},
+    ]
+    expected = [
+        1.5,
+        7,
+        True,
+        [[1.0, 0.0], [0.0, 1.0]],
+        {"slope": 0.5},
+        {"taken": "2020-01-02", "extra": {"p": math.inf}},
+        ["g"],
+        {"3": 1},
+    ]
     assert repr(recorded(local, value)) == repr([expected] * 4)
 
 
-@pytest.mark.parametrize("value", [pd.DataFrame({"a": [1]}), b"raw", {1, 2}, {(1, 2): 3}, {1: "a", "1": "b"}, 10**5000, np.array(["2020"], "M8[ns]")], ids=lambda value: type(value).__name__)
+@pytest.mark.parametrize(
+    "value",
+    [pd.DataFrame({"a": [1]}), b"raw", {1, 2}, {(1, 2): 3}, {1: "a", "1": "b"}, 10**5000, np.array(["2020"], "M8[ns]")],
+    ids=lambda value: type(value).__name__,
+)
 def test_any_other_value_is_an_error_that_names_its_field_and_the_run_goes_on(local, value):
     with local.start_run(agent="a") as run:
         with refused("UNSUPPORTED_VALUE", "['state']['tables'][1]"), run.turn([]) as turn:
@@ -103,7 +125,11 @@ def test_arrays_with_the_same_bytes_are_told_apart(local):
             messages[0]["value"] = value
             with run.turn(messages):
                 pass
-    assert [repr(local.read_turn(run.id, turn).model_input[0]["value"]) for turn in range(3)] == ["[0, 0]", "[0.0, 0.0]", "[[0, 0]]"]
+    assert [repr(local.read_turn(run.id, turn).model_input[0]["value"]) for turn in range(3)] == [
+        "[0, 0]",
+        "[0.0, 0.0]",
+        "[[0, 0]]",
+    ]
 
 
 def test_a_value_that_holds_itself_is_refused(local):
@@ -122,13 +148,24 @@ def test_a_reference_in_a_payload_becomes_a_dependency(project):
 
 
 text = st.text(st.characters(exclude_categories=["Cs"]) | st.just("\ud800"), max_size=5)
-scalars = st.none() | st.booleans() | st.integers() | st.floats() | text | st.builds(str.__mul__, text, st.sampled_from([100, 2000]))
-containers = st.recursive(scalars, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(text, inner, max_size=4), max_leaves=8)
+scalars = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | text
+    | st.builds(str.__mul__, text, st.sampled_from([100, 2000]))
+)
+containers = st.recursive(
+    scalars, lambda inner: st.lists(inner, max_size=4) | st.dictionaries(text, inner, max_size=4), max_leaves=8
+)
 wide = st.builds(list.__mul__, st.lists(scalars, max_size=4), st.just(90))
 
 
 @settings(max_examples=60)
-@given(st.lists(containers | wide | wide.map(lambda items: {str(key): item for key, item in enumerate(items)}), max_size=4))
+@given(
+    st.lists(containers | wide | wide.map(lambda items: {str(key): item for key, item in enumerate(items)}), max_size=4)
+)
 def test_any_series_of_values_reads_back(values):
     writer = PayloadWriter((store := Memory()).add)
     for value in values:
@@ -136,7 +173,9 @@ def test_any_series_of_values_reads_back(values):
             assert repr(PayloadReader(store).load(slot)) == repr(value)
 
 
-@pytest.mark.parametrize("edit", [lambda items: items.append("new"), lambda items: items.pop(0), lambda items: items.insert(2000, "new")])
+@pytest.mark.parametrize(
+    "edit", [lambda items: items.append("new"), lambda items: items.pop(0), lambda items: items.insert(2000, "new")]
+)
 def test_an_edit_anywhere_in_a_long_list_writes_little(edit):
     generator = random.Random(1)
     items = [generator.randbytes(150).hex() for _ in range(4000)]
@@ -173,7 +212,9 @@ def test_a_turn_sends_only_the_changed_file_and_the_trees_above_it(project, work
     write_files(work, {f"{number % 10}/{number}": os.urandom(9) for number in range(scale(200, 1000))})
     sent, call = [], project.backend.call
     with project.start_run(agent="a", workspace=work) as run:
-        monkeypatch.setattr(project.backend, "call", lambda operation, blobs=(): sent.extend(blobs) or call(operation, blobs))
+        monkeypatch.setattr(
+            project.backend, "call", lambda operation, blobs=(): sent.extend(blobs) or call(operation, blobs)
+        )
         for number in range(scale(10, 100)):
             sent.clear()
             with run.turn([]):
@@ -184,10 +225,19 @@ def test_a_turn_sends_only_the_changed_file_and_the_trees_above_it(project, work
 
 def test_credentials_are_masked_before_hashing(project, store_dir, monkeypatch):
     header, digest = "header-" + os.urandom(12).hex(), "ab" * 32
-    for name, value in {"OPENAI_API_KEY": KEY, "MAX_TOKENS": "100", "KEY_FILE": "/etc/ssl/private/key.pem", "MONKEY": digest}.items():
+    for name, value in {
+        "OPENAI_API_KEY": KEY,
+        "MAX_TOKENS": "100",
+        "KEY_FILE": "/etc/ssl/private/key.pem",
+        "MONKEY": digest,
+    }.items():
         monkeypatch.setenv(name, value)
     harmless = f"token budget 100, /etc/ssl/private/key.pem, {digest}"
-    request = {"messages": [{"authorization": "IRB 17"}], "api_key": "short", "extra_headers": {"Authorization": f"Bearer {header}"}}
+    request = {
+        "messages": [{"authorization": "IRB 17"}],
+        "api_key": "short",
+        "extra_headers": {"Authorization": f"Bearer {header}"},
+    }
     with pytest.raises(RuntimeError), project.start_run(agent="a", behavior={"client": {"api_key": header}}) as run:  # noqa: PT012
         with run.turn(request) as turn:
             turn.model_result(f"I found {KEY}")
@@ -198,7 +248,11 @@ def test_credentials_are_masked_before_hashing(project, store_dir, monkeypatch):
 
     past = project.read_turn(run.id, 0)
     assert past.tool_results[0].content == f"OPENAI_API_KEY=[REDACTED:OPENAI_API_KEY]\n{harmless}"
-    assert past.model_input == {**request, "api_key": "[REDACTED:api_key]", "extra_headers": {"Authorization": "[REDACTED:Authorization]"}}
+    assert past.model_input == {
+        **request,
+        "api_key": "[REDACTED:api_key]",
+        "extra_headers": {"Authorization": "[REDACTED:Authorization]"},
+    }
     assert past.fidelity[-1].fidelity == "redacted"
     assert request["api_key"] == "short"
     stored = b"".join(path.read_bytes() for path in stored_files(store_dir) if path.stat().st_size < 99_999)

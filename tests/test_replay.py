@@ -27,7 +27,11 @@ def science_runs():
 def swe_agent_run():
     history = json.loads(shared("runs/openai-chat-swe-agent.traj").read_text())["history"]
     return [
-        ({"messages": seen}, reply, [(call, result["content"]) for call, result in zip(reply["tool_calls"], rest, strict=True)])
+        (
+            {"messages": seen},
+            reply,
+            [(call, result["content"]) for call, result in zip(reply["tool_calls"], rest, strict=True)],
+        )
         for seen, reply, rest in split_at_replies(history)
     ]
 

@@ -76,7 +76,9 @@ def test_a_file_that_is_written_during_the_scan_publishes_nothing(project, store
     assert (stored_files(store_dir), project.refs()) == (before, {})
 
 
-@pytest.mark.parametrize("change", [lambda path: path.write_bytes(b"otherwise"), lambda path: path.write_bytes(b""), Path.unlink])
+@pytest.mark.parametrize(
+    "change", [lambda path: path.write_bytes(b"otherwise"), lambda path: path.write_bytes(b""), Path.unlink]
+)
 def test_a_file_that_changes_between_scan_and_upload_publishes_nothing(project, store_dir, work, monkeypatch, change):
     write_files(work, {"a.txt": os.urandom(9)})
     before, send = stored_files(store_dir), Outbox.send
@@ -209,7 +211,10 @@ def test_a_restore_that_meets_damage_leaves_nothing(project, store_dir, work, tm
 @pytest.mark.parametrize("names", [[b".."], [b"."], [b"a/b"], [b"a\0"], [b""], [b"a", b"a"], [b"b", b"a"]], ids=repr)
 def test_a_tree_with_unsafe_names_is_not_restored(local, tmp_path, names):
     local.put_record("WorkspaceTree", {"entries": []})
-    tree = local.put_record("WorkspaceTree", {"entries": [{"type": "directory", "name": encode_name(name), "tree": EMPTY_TREE.ref} for name in names]})
+    tree = local.put_record(
+        "WorkspaceTree",
+        {"entries": [{"type": "directory", "name": encode_name(name), "tree": EMPTY_TREE.ref} for name in names]},
+    )
     with refused("INVALID_TREE"):
         local.restore(tree, tmp_path / "back")
     assert not (tmp_path / "back").exists()
@@ -218,6 +223,8 @@ def test_a_tree_with_unsafe_names_is_not_restored(local, tmp_path, names):
 def test_a_small_tree_that_expands_without_bound_is_not_restored(local, tmp_path):
     tree = local.put_record("WorkspaceTree", {"entries": []})
     for _ in range(40):
-        tree = local.put_record("WorkspaceTree", {"entries": [{"type": "directory", "name": name, "tree": tree} for name in ("YQ", "Yg")]})
+        tree = local.put_record(
+            "WorkspaceTree", {"entries": [{"type": "directory", "name": name, "tree": tree} for name in ("YQ", "Yg")]}
+        )
     with refused("LIMIT_EXCEEDED"):
         local.restore(tree, tmp_path / "back")

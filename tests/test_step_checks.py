@@ -16,10 +16,16 @@ class Draft:
     def __init__(self, project, monkeypatch):
         self.project, self.blobs = project, []
         self.run, self.other = project.start_run(agent="a"), project.start_run(agent="b")
-        self.first, self.foreign = (project.read_turn(run.id, chat_turn(run, [], result="r").index) for run in (self.run, self.other))
+        self.first, self.foreign = (
+            project.read_turn(run.id, chat_turn(run, [], result="r").index) for run in (self.run, self.other)
+        )
         call = project.backend.call
         with monkeypatch.context() as patch:
-            patch.setattr(project.backend, "call", lambda op, blobs=(): self.blobs.extend(blobs) if isinstance(op, CommitStep) else call(op, blobs))
+            patch.setattr(
+                project.backend,
+                "call",
+                lambda op, blobs=(): self.blobs.extend(blobs) if isinstance(op, CommitStep) else call(op, blobs),
+            )
             chat_turn(self.run, [{"role": "user", "content": "more"}], result="r")
         self.step = self.blobs.pop().value
 

@@ -51,7 +51,9 @@ def test_rfc_8785_vectors():
 def test_records_have_the_originals_bytes_and_read_back(parse_int):
     for case in vectors("records")["cases"]:
         record = records.encode(case["kind"], json.loads(case["valueJson"], parse_int=parse_int), case["dependencies"])
-        assert (record.content, record.ref.to_json()) == (base64.b64decode(case["recordBase64"]), case["ref"]), case["name"]
+        assert (record.content, record.ref.to_json()) == (base64.b64decode(case["recordBase64"]), case["ref"]), case[
+            "name"
+        ]
         assert records.decode(Blob(record.ref, record.content)).dependencies == record.dependencies
 
 
@@ -90,7 +92,10 @@ def test_trees_that_the_original_refuses_are_refused(local, tmp_path):
 scalars = st.none() | st.booleans() | st.integers(-MAX_SAFE_INTEGER, MAX_SAFE_INTEGER) | st.text()
 values = st.recursive(
     scalars | st.floats(allow_nan=False, allow_infinity=False),
-    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=3) | st.text("aB_\n\"\x7f", max_size=3), inner, max_size=4),
+    lambda inner: (
+        st.lists(inner, max_size=4)
+        | st.dictionaries(st.text(max_size=3) | st.text('aB_\n"\x7f', max_size=3), inner, max_size=4)
+    ),
     max_leaves=8,
 )
 

@@ -40,6 +40,10 @@ class Transcript:
         """With what `history`, the slots of `messages`, has gained over the history before it."""
         gained = gained_positions(self.history, history)
         dropped = len(self.history) + len(gained) - len(history)
+        # Whatever follows the model's new reply is new too, even if an older message had the same words.
+        since_first = reversed(range(gained[0] if gained else len(history), len(history)))
+        if (reply := next((index for index in since_first if _is_from_model(messages[index])), -1)) in gained:
+            gained = [*(index for index in gained if index < reply), *range(reply, len(history))]
         kept = self._unrepeated_tail([messages[index] for index in gained], only_grew=not dropped)
         settled = self.settled.copy().extend(map(self.writer.put, kept)).extend(history[index] for index in gained)
         return Transcript(self.writer, settled, history, dropped=dropped)
@@ -88,7 +92,8 @@ def gained_positions(old: list[Any], new: list[Any]) -> list[int]:
 
 
 def _is_from_model(message: Any) -> bool:
-    return dialects.mapping(message).get("role") in ("assistant", "model") or bool(dialects.calls_in(message))
+    role = message.get("role") if isinstance(message, dict) else getattr(message, "role", None)
+    return role in ("assistant", "model") or bool(dialects.calls_in(message))
 
 
 def _marks(message: Any) -> set[tuple[str, str]]:

@@ -43,6 +43,8 @@ class TurnInfo(msgspec.Struct):
     tools: list[str]
     tool_errors: int
     attempts: int
+    messages_dropped: int
+    subagents: int
     files_added: int
     files_changed: int
     files_removed: int

@@ -18,6 +18,7 @@ _INLINE_UP_TO = 256  # A reference would be longer.
 _WHOLE_UP_TO = 4096  # One disk block.
 _FEW = 64
 _BLOCK = 32
+_DEEPEST_TRACKED = 8
 
 NewSlot = str | StateRef
 
@@ -35,17 +36,17 @@ class PayloadWriter:
         """Store a value that is written once: a reply, a tool's result, one message."""
         return self.recall(fingerprint(value)) or self.put_plain(plain(value, field))[0]
 
-    def track(self, value: Any, field: str) -> NewSlot:
+    def track(self, value: Any, field: str, depth: int = 0) -> NewSlot:
         """Store a value that comes again in later turns under the same `field`, changed a little or not at all."""
         if isinstance(value, list) and (field in self._lists or _grows_in_parts(value)):
             return self.track_list(value, field).root
-        if isinstance(value, dict) and all(type(key) is str for key in value) and _has_large_part(value):
+        if isinstance(value, dict) and all(type(key) is str for key in value) and _has_large_part(value, depth):
             if len(value) > _FEW:
                 return self._record(
                     "PayloadMap",
                     {"pairs": self.track_list([[*pair] for pair in value.items()], field + ".items()").root},
                 )
-            return self.put_map({key: self.track(item, f"{field}[{key!r}]") for key, item in value.items()})
+            return self.put_map({key: self.track(item, f"{field}[{key!r}]", depth + 1) for key, item in value.items()})
         return self.put(value, field)
 
     def track_list(self, items: list[Any], field: str) -> "TrackedList":
@@ -168,11 +169,11 @@ def _grows_in_parts(items: list[Any]) -> bool:
     return len(items) > _FEW * 4 or len(fingerprint(items) or b"-" * (_WHOLE_UP_TO + 1)) > _WHOLE_UP_TO
 
 
-def _has_large_part(mapping: dict[str, Any], depth: int = 0) -> bool:
+def _has_large_part(mapping: dict[str, Any], depth: int) -> bool:
+    if depth > _DEEPEST_TRACKED:
+        return False
     if len(mapping) > _FEW * 4:
         return True
-    if depth > 8:
-        return False
     for value in mapping.values():
         if (isinstance(value, list) and _grows_in_parts(value)) or (
             isinstance(value, dict) and _has_large_part(value, depth + 1)
