@@ -17,5 +17,8 @@ of its own in `static/browser/`). `static/browser/base.css` lists the components
 goes with `admin/parts/pager.html`. The Content-Security-Policy allows no inline script, `<style>` or `style=`:
 draw with SVG attributes or `<meter>`. `show` makes NUL and lone surrogates visible, wherever they are on the page.
 
+`{% preview ref name %}` shows a stored file, `{% message value %}` a message of any dialect, and `{% json value %}` any
+value. `reading.part` keeps damage to one part of a page.
+
 `tests/browsing.py` has a logged-in client and a real browser.
 """

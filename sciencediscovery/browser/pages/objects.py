@@ -36,14 +36,17 @@ def download(request: HttpRequest, caller: Caller, pool: str, digest: str) -> Ht
 
 @page(_OBJECT + "as.<str:extension>", "inline")
 def inline(request: HttpRequest, caller: Caller, pool: str, digest: str, extension: str) -> HttpResponseBase:
-    """Opened even by itself, it runs no script, loads nothing, and is not of our origin."""
+    """Opened even by itself, it runs no script, loads nothing, and is not of our origin.
+
+    A PDF is left to the browser's viewer, which is a sandbox of its own and does not open inside another.
+    """
     if extension not in INLINE_TYPES:
         raise NotFound("PAGE_NOT_FOUND", f"An object can be shown as {', '.join(INLINE_TYPES)}.")
     ref = _find(caller, pool, digest)
     response = blobs.download(next(caller.fetch([ref])), ref.hex)
     response["Content-Type"] = INLINE_TYPES[extension]
     response["Content-Disposition"] = "inline"
-    response["Content-Security-Policy"] = _SANDBOX
+    response["Content-Security-Policy"] = "frame-ancestors 'self'" if extension == "pdf" else _SANDBOX
     response["X-Frame-Options"] = "SAMEORIGIN"
     return response
 

@@ -10,7 +10,8 @@ from django.utils.html import format_html
 
 from cas import blobs
 from cas.references import Ref
-from sciencediscovery.browser import links
+from sciencediscovery.browser import links, markup, previews
+from sciencediscovery.browser.conversation import Conversation
 
 register = template.Library()
 
@@ -26,6 +27,28 @@ def ref_link(context: template.Context, ref: Ref | None, label: str = "", projec
         return "—"
     url = links.record(project or context["project"], ref)
     return format_html('<a class="ref" href="{}" title="{}">{}</a>', url, ref.digest, label or short(ref.digest))
+
+
+@register.simple_tag(takes_context=True)
+def preview(context: template.Context, ref: Ref, name: str) -> str:
+    """A stored file of the page's project, shown as what its `name` says. It fills a `.card.flush`."""
+    return previews.preview(context["project"], ref, name)
+
+
+@register.simple_tag(takes_context=True)
+def message(context: template.Context, value: Any, **options: Any) -> str:
+    """One message of any dialect, with the options of `Conversation.message`."""
+    return Conversation(context["project"]).message(value, **options)
+
+
+@register.simple_tag(takes_context=True)
+def tool_output(context: template.Context, content: Any) -> str:
+    return Conversation(context["project"]).output(content)
+
+
+@register.simple_tag(takes_context=True)
+def json(context: template.Context, value: Any, *, record: bool = False) -> str:
+    return markup.as_json(value, context["project"], record=record)
 
 
 @register.simple_tag

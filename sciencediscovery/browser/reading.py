@@ -1,0 +1,53 @@
+"""Reading for a page: with few queries, and with damage kept to the part that it touches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from cas.blobs import CHUNK, Blob
+from cas.errors import Damaged, Error
+from cas.models import Project
+from cas.objects import ProjectObjects, current_store
+from cas.references import Ref
+from versioning import records
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Part(Generic[T]):
+    """What one part of a page shows, or the error to show in its place with `admin/parts/fault.html`."""
+
+    value: T | None = None
+    error: Error | None = None
+
+
+def part(read: Callable[[], T]) -> Part[T]:
+    try:
+        return Part(read())
+    except Error as error:
+        return Part(error=error)
+
+
+class Reachable:
+    """A project's objects. A held record's dependencies are held too, so following a reference costs no query."""
+
+    def __init__(self, project: Project) -> None:
+        self._checked = ProjectObjects(project)
+        self._held: set[Ref] = set()
+        self._records: dict[Ref, records.Record] = {}
+
+    def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
+        for ref in refs:
+            if ref.is_record and ref not in self._records:
+                self._records[ref] = records.decode(self._open(ref))
+                self._held.update(self._records[ref].dependencies)
+            yield self._records.get(ref) or self._open(ref)
+
+    def _open(self, ref: Ref) -> Blob:
+        if ref in self._held and ref.size <= CHUNK:
+            try:
+                return next(current_store().fetch([ref]))
+            except Damaged:
+                pass  # The usual way meets it again, and files the report.
+        return next(self._checked.fetch([ref]))
