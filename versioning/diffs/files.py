@@ -15,8 +15,9 @@ from versioning.trees.nodes import Entry, File, Symlink, decode_name
 from versioning.trees.reader import Change, TreeReader
 
 TEXT_BYTES = 8 * limits.MIB
+PAGE_LINES = 10_000
 # Of all the files in one diff. Those past it are listed without their lines.
-_READ_BYTES, _READ_FILES, _ALL_LINES = 32 * limits.MIB, 200, 10_000
+_READ_BYTES = 64 * limits.MIB
 
 
 class FileSide(msgspec.Struct):
@@ -31,6 +32,7 @@ class ContentDiff(msgspec.Struct):
 
     text: TextDiff | None = None
     note: str = ""
+    is_damaged: bool = False
 
 
 class FileChange(msgspec.Struct):
@@ -42,6 +44,7 @@ class FileChange(msgspec.Struct):
     new: FileSide | None
     text: TextDiff | None = None
     note: str = ""
+    is_damaged: bool = False
 
 
 def diff_trees(source: ObjectSource, old: StateRef, new: StateRef) -> list[FileChange]:
@@ -49,20 +52,19 @@ def diff_trees(source: ObjectSource, old: StateRef, new: StateRef) -> list[FileC
     return [_described(change) for change in sorted(TreeReader(source).changes(old, new), key=lambda c: c.path)]
 
 
-def add_lines(source: ObjectSource, changes: Iterable[FileChange]) -> None:
-    """Give the changes their `text` or `note`, for as long as a bounded amount of reading lasts."""
-    size, files, lines = _READ_BYTES, _READ_FILES, _ALL_LINES
+def add_lines(source: ObjectSource, changes: Iterable[FileChange], *, lines: int = PAGE_LINES) -> None:
+    """Give the changes their `text` or `note`, until there are `lines` in all or a bounded amount has been read."""
+    size, each = _READ_BYTES, SHOWN_LINES if lines == PAGE_LINES else lines
     for change in changes:
         old, new = (side.content if side else None for side in (change.old, change.new))
         if old == new:
             continue
-        if min(size, files, lines) <= 0:
+        if min(size, lines) <= 0:
             change.note = "Lines not compared, since so much else differs. Ask for this path alone."
             continue
-        found = diff_contents(source, old, new, limit=min(lines, SHOWN_LINES))
-        change.text, change.note = found.text, found.note
+        found = diff_contents(source, old, new, limit=min(lines, each))
+        change.text, change.note, change.is_damaged = found.text, found.note, found.is_damaged
         size -= sum(ref.size for ref in (old, new) if ref and ref.size <= TEXT_BYTES)
-        files -= 1
         lines -= sum(map(len, found.text.hunks)) if found.text else 0
 
 
@@ -73,7 +75,7 @@ def diff_contents(source: ObjectSource, old: Ref | None, new: Ref | None, *, lim
     try:
         contents = [read_object(source, ref) if ref else b"" for ref in (old, new)]
     except (Damaged, NotFound) as error:
-        return ContentDiff(note=str(error))
+        return ContentDiff(note=str(error), is_damaged=True)
     if any(b"\0" in content[:8192] for content in contents):
         return ContentDiff(note="Binary.")
     before, after = (content.decode(errors="surrogateescape") for content in contents)
