@@ -10,11 +10,16 @@ from cas.models import Holding, Object, Pin, Project
 from cas.references import BYTES, RECORD, Ref, make_ref
 
 LEASE_SECONDS = 24 * 3600
+_WAS_QUARANTINED = "was damaged and is quarantined. Upload or snapshot the right bytes to restore it."
 
 # CROSS JOIN makes SQLite start from the digests. Left to choose, it may scan the project's holdings.
-_HELD = """
+_HELD = """\
 SELECT o.pool, o.digest, o.size, h.is_record, h.id FROM cas_object o CROSS JOIN cas_holding h
 WHERE h.object_id = o.id AND h.project_id = %s AND o.state = 'stored' AND o.digest IN ({})
+"""
+_LOST = """\
+SELECT o.pool, o.digest FROM cas_object o CROSS JOIN cas_holding h
+WHERE o.state = 'quarantined' AND h.object_id = o.id AND h.project_id = %s
 """
 _ADD_OBJECTS = """
 INSERT INTO cas_object (digest, pool, size, state) VALUES {}
@@ -35,11 +40,16 @@ def held(project: Project, refs: Iterable[Ref]) -> dict[Ref, int]:
     return {ref: found for ref in refs if (found := ids.get((ref.pool, ref.digest, ref.size, ref.is_record)))}
 
 
+def lost(project: Project) -> set[tuple[str, str]]:
+    """The pool and digest of each quarantined object that the project holds."""
+    return set(sql.query(_LOST, project.pk))
+
+
 def require(project: Project, refs: Sequence[Ref]) -> dict[Ref, int]:
     found = held(project, refs)
     for ref in refs:
         if ref not in found:
-            raise not_found(ref.digest)
+            raise _absent(project, ref.digest)
     return found
 
 
@@ -63,7 +73,7 @@ def admit(project: Project, blobs: Sequence[Blob]) -> dict[Ref, int]:
         earlier.add(blob.ref)
     found = held(project, needed)
     if len(found) < len(needed):
-        raise missing_dependencies([ref for ref in needed if ref not in found])
+        raise missing_dependencies([ref for ref in needed if ref not in found], project)
 
     # In address order, so that two projects which add the same objects cannot deadlock.
     addresses = sorted({(blob.ref.digest, blob.ref.pool, blob.ref.size, "stored") for blob in blobs})
@@ -89,7 +99,7 @@ def find(project: Project, prefix: str, pool: str | None = None) -> Ref:
     holdings = Holding.objects.filter(object__in=candidates, project=project).select_related("object")
     found = list(holdings.order_by("object__digest", "-is_record", "object__pool")[:5])
     if not found:
-        raise not_found(prefix)
+        raise _absent(project, prefix)
     if len(digests := sorted({holding.object.digest for holding in found})) > 1:
         raise Invalid("AMBIGUOUS_TARGET", f"{prefix} could be {' or '.join(digests[:2])}. Give more digits.")
     return ref_of(found[0])
@@ -107,10 +117,22 @@ def not_found(digest: str) -> NotFound:
     return NotFound("OBJECT_NOT_FOUND", f"This project holds no object {digest}.", digest=digest)
 
 
-def missing_dependencies(refs: Sequence[Ref]) -> Conflict:
+def _absent(project: Project, prefix: str) -> NotFound:
+    for _pool, digest in lost(project):
+        if digest.startswith(prefix):
+            return NotFound("OBJECT_NOT_FOUND", f"{digest} {_WAS_QUARANTINED}", digest=digest, quarantined=True)
+    return not_found(prefix)
+
+
+def missing_dependencies(refs: Sequence[Ref], project: Project | None = None) -> Conflict:
+    """Given the project, it tells an object that was lost from one that was never sent."""
+    listed, addresses = [ref.to_json() for ref in refs], lost(project) if project else set()
+    if gone := [ref.digest for ref in refs if (ref.pool, ref.digest) in addresses]:
+        message = f"This commit needs {gone[0]}, which {_WAS_QUARANTINED}"
+        return Conflict("MISSING_DEPENDENCY", message, missing=listed, quarantined=True)
     others = f" and {len(refs) - 1:,} more" if len(refs) > 1 else ""
     return Conflict(
         "MISSING_DEPENDENCY",
         f"This project does not hold {refs[0].digest} ({refs[0].size:,} bytes){others}. Send dependencies first.",
-        missing=[ref.to_json() for ref in refs],
+        missing=listed,
     )

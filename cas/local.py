@@ -1,21 +1,31 @@
 """Both pools as OCI image layouts in a data directory: one loose file for each object."""
 
+import fcntl
+import hashlib
 import os
+import shutil
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from cas.blobs import CHUNK, Blob, checked, damaged
-from cas.durability import make_directory, write_once
-from cas.errors import Damaged
-from cas.references import POOLS, Ref, digest_of
+from cas.durability import locked, make_directory, sync_directory, write_once
+from cas.errors import Damaged, Error
+from cas.references import POOLS, Ref, digest_of, make_ref
 from cas.staging import LocalBatch, StagingArea
+from cas.stores import Freed, Stored
 
 MARKERS = {
     "oci-layout": b'{"imageLayoutVersion":"1.0.0"}',
     "index.json": b'{"schemaVersion":2,"manifests":[]}',
 }
+
+# The original system's writers take no lock, so only age can show that one of their temporary files is dead.
+_STALE_SECONDS = 3600
+_GATE_SECONDS = 1.0
 
 
 class LocalStore:
@@ -24,7 +34,11 @@ class LocalStore:
     def __init__(self, data_dir: str | os.PathLike[str]) -> None:
         self.data_dir = Path(data_dir).absolute()
         self.root = self.data_dir / "versioning"
-        self.folders = {pool: f"{self.root}/{pool}/blobs/sha256" for pool in POOLS}
+        self.gate = f"{self.root}/sweep-gate"
+        self.folders: dict[str, str] = {pool: f"{self.root}/{pool}/blobs/sha256" for pool in POOLS}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalStore, (self.data_dir,)
 
     def path(self, ref: Ref) -> str:
         return f"{self.folders[ref.pool]}/{ref.hex}"
@@ -45,7 +59,7 @@ class LocalStore:
         return Blob(ref, content)
 
     def batch(self) -> "closing[LocalBatch]":
-        return closing(LocalBatch(self, self._staging))
+        return closing(_YieldingBatch(self, self._staging))
 
     def claim(self, store_id: str) -> str:
         self.create()
@@ -58,15 +72,136 @@ class LocalStore:
                 if write_once(self.root / pool / name, content) != content:
                     raise Damaged("LAYOUT_DAMAGED", f"{self.root / pool / name} must hold exactly {content.decode()}.")
 
+    def read(self, stored: Stored) -> bytes:
+        ref = make_ref(*stored[:3])
+        return self.open(ref, self.path(ref)).read()
+
+    def inspect(self, objects: Sequence[Stored], *, quick: bool) -> Iterator[tuple[int, Error]]:
+        is_intact = _has_size if quick else _has_hash
+        for position, (pool, digest, size, _key) in enumerate(objects):
+            path = f"{self.folders[pool]}/{digest[7:]}"
+            try:
+                if is_intact(path, digest, size):
+                    continue
+            except OSError:
+                pass
+            try:  # The slower way knows how to name the fault.
+                self.open(make_ref(pool, digest, size), path).drain()
+            except Damaged as error:
+                yield position, error
+
+    @contextmanager
+    def sweeping(self) -> Iterator[None]:
+        """Overlapping writers would hold the sweep lock for ever, so new ones are stopped at the gate.
+
+        The gate opens again after a moment: writers must not wait for as long as, say, a backup shares the lock.
+        """
+        fd = os.open(self._staging.root, os.O_RDONLY)
+        try:
+            while not self._lock_behind_gate(fd):
+                time.sleep(4 * _GATE_SECONDS)
+            yield
+        finally:
+            fcntl.flock(fd, fcntl.LOCK_UN)
+            os.close(fd)
+
+    def _lock_behind_gate(self, fd: int) -> bool:
+        with locked(self.gate):
+            deadline = time.monotonic() + _GATE_SECONDS
+            while not (is_locked := _try_lock(fd)) and time.monotonic() < deadline:
+                time.sleep(0.002)
+            return is_locked
+
+    def remove(self, objects: Sequence[Stored]) -> None:
+        for pool, digest, _size, _key in objects:
+            with suppress(FileNotFoundError):
+                os.unlink(f"{self.folders[pool]}/{digest[7:]}")
+
+    def set_aside(self, stored: Stored) -> str:
+        ref = make_ref(*stored[:3])
+        if not os.path.lexists(self.path(ref)):
+            return ""
+        make_directory(folder := self.root / "quarantine")
+        os.rename(self.path(ref), aside := f"{folder}/{ref.pool}.{ref.hex}.{time.time_ns()}")
+        sync_directory(folder)
+        sync_directory(self.folders[ref.pool])
+        return aside
+
+    def clear_leftovers(self, *, dry_run: bool) -> Freed:
+        sizes = []
+        with self.sweeping():  # A new writer's folder is unlocked for a moment, but never while we hold this.
+            dead = [folder for folder in self._staging.root.iterdir() if _is_abandoned(folder)]
+        for folder in dead:
+            with suppress(FileNotFoundError):  # Another collector may be here too.
+                sizes += [file.stat().st_size for file in folder.iterdir()]
+            if not dry_run:
+                shutil.rmtree(folder, ignore_errors=True)
+        for blobs in self.folders.values():
+            with os.scandir(blobs) as files:
+                for temporary in (file for file in files if file.name.endswith(".tmp")):
+                    with suppress(FileNotFoundError):
+                        if (status := temporary.stat()).st_mtime < time.time() - _STALE_SECONDS:
+                            sizes.append(status.st_size)
+                            if not dry_run:
+                                os.unlink(temporary)
+        return Freed(len(sizes), sum(sizes))
+
     @cached_property
     def _staging(self) -> StagingArea:
         self.create()
+        make_directory(Path(self.gate))
         return StagingArea(self.root / "staging")
+
+
+class _YieldingBatch(LocalBatch):
+    """Lets a sweeper that is waiting go first."""
+
+    @contextmanager
+    def sealed(self) -> Iterator[None]:
+        with locked(self._store.gate, shared=True):
+            pass
+        with super().sealed():
+            yield
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _is_abandoned(folder: Path) -> bool:
+    try:
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    try:
+        return _try_lock(fd)
+    finally:
+        os.close(fd)
+
+
+def _has_size(path: str, digest: str, size: int) -> bool:
+    return os.stat(path).st_size == size
+
+
+def _has_hash(path: str, digest: str, size: int) -> bool:
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        if size < CHUNK:  # Asking for one byte more shows a file that has grown, with no further call.
+            content = os.read(fd, size + 1)
+            return len(content) == size and hashlib.sha256(content).hexdigest() == digest[7:]
+        with open(fd, "rb", buffering=0, closefd=False) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest() == digest[7:] and file.tell() == size
+    finally:
+        os.close(fd)
 
 
 def _stored_chunks(ref: Ref, path: str) -> Iterator[bytes]:
     try:
-        fd = os.open(path, os.O_RDONLY)
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             if (left := os.fstat(fd).st_size) != ref.size:
                 raise damaged(ref, "", left)

@@ -42,9 +42,13 @@ class Object(models.Model):
     digest = models.CharField(max_length=71)
     size = models.PositiveBigIntegerField()
     state = models.CharField(max_length=11, choices=State, default=State.STORED)
+    key = models.CharField(
+        max_length=255, blank=True, db_default="", help_text="Where the bytes are, if the address does not say."
+    )
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=["digest", "pool"], name="one_object_per_address"),)
+        indexes = (models.Index(fields=["state"], condition=models.Q(state="quarantined"), name="lost_objects"),)
 
     def __str__(self) -> str:
         return f"{self.pool}/{self.digest}"
@@ -53,13 +57,14 @@ class Object(models.Model):
 class Holding(models.Model):
     """A project's right to read and cite an object. A held record's dependencies are held, under lower ids."""
 
-    project = models.ForeignKey(Project, models.PROTECT)
+    project = models.ForeignKey(Project, models.PROTECT, db_index=False)
     object = models.ForeignKey(Object, models.PROTECT, db_index=False)
     is_record = models.BooleanField()
     leased_until = models.BigIntegerField(help_text="Unix time. Until then, collection spares it even without a root.")
 
     class Meta:
         constraints = (models.UniqueConstraint(fields=["object", "project", "is_record"], name="held_once"),)
+        indexes = (models.Index(fields=["project", "id"], name="holdings_in_order"),)
 
     def __str__(self) -> str:
         return f"holding {self.pk}"
@@ -72,3 +77,86 @@ class Pin(models.Model):
 
     def __str__(self) -> str:
         return f"pin of holding {self.pk}"
+
+
+class Job(models.Model):
+    """Long work that any worker may take up. `cas.jobs` moves it from status to status."""
+
+    class Kind(models.TextChoices):
+        VERIFY = "verify"
+        GC = "gc"
+
+    class Status(models.TextChoices):
+        QUEUED = "queued"
+        RUNNING = "running"
+        SUCCEEDED = "succeeded"
+        FAILED = "failed"
+        CANCELLED = "cancelled"
+
+    key = models.CharField(max_length=300, unique=True, help_text="Makes a repeated request find the same job.")
+    kind = models.CharField(max_length=6, choices=Kind)
+    project = models.ForeignKey(Project, models.CASCADE, null=True, blank=True, help_text="None for the whole store.")
+    options = models.JSONField(default=dict)
+    requested_by = models.CharField(max_length=200)
+    status = models.CharField(max_length=9, choices=Status, default=Status.QUEUED, db_index=True)
+    attempts = models.PositiveIntegerField(default=0, help_text="Raised by each claim, which shuts out earlier ones.")
+    cursor = models.BigIntegerField(default=0, help_text="Where the next attempt goes on.")
+    done = models.PositiveBigIntegerField(default=0)
+    total = models.PositiveBigIntegerField(default=0, help_text="0 while it is not known.")
+    result = models.JSONField(null=True, blank=True)
+    error_code = models.CharField(max_length=50, blank=True)
+    error = models.TextField(blank=True)
+    created_at = models.DateTimeField(auto_now_add=True)
+    started_at = models.DateTimeField(null=True, blank=True)
+    heartbeat_at = models.DateTimeField(null=True, blank=True)
+    finished_at = models.DateTimeField(null=True, blank=True)
+
+    def __str__(self) -> str:
+        return f"{self.kind} job {self.pk}"
+
+
+class CorruptionReport(models.Model):
+    """Damage at an address. It outlives the object, and what it affects is worked out when someone asks."""
+
+    class Status(models.TextChoices):
+        OPEN = "open"
+        QUARANTINED = "quarantined"
+        CLOSED = "closed"
+
+    pool = models.CharField(max_length=11)
+    digest = models.CharField(max_length=71, db_index=True)
+    size = models.PositiveBigIntegerField()
+    fault = models.CharField(max_length=20)
+    detail = models.TextField()
+    status = models.CharField(max_length=11, choices=Status, default=Status.OPEN)
+    found_by = models.CharField(max_length=200)
+    found_at = models.DateTimeField(auto_now_add=True)
+    closed_at = models.DateTimeField(null=True, blank=True)
+
+    class Meta:
+        constraints = (
+            models.UniqueConstraint(
+                fields=["digest", "pool"], condition=~models.Q(status="closed"), name="one_open_report_per_address"
+            ),
+        )
+
+    def __str__(self) -> str:
+        return f"{self.fault}: {self.pool}/{self.digest}"
+
+
+class AuditEntry(models.Model):
+    """Who deleted or quarantined what. The project is only named, so that the entry outlives it."""
+
+    key = models.CharField(max_length=300, blank=True, db_index=True, help_text="Lets a repeated request be known.")
+    action = models.CharField(max_length=30)
+    actor = models.CharField(max_length=200)
+    project_name = models.CharField(max_length=100, blank=True)
+    subject = models.CharField(max_length=2048)
+    details = models.JSONField(default=dict)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        verbose_name_plural = "audit entries"
+
+    def __str__(self) -> str:
+        return f"{self.actor}: {self.action} {self.subject}"

@@ -5,18 +5,22 @@ from contextlib import contextmanager
 
 from django.db import connection, transaction
 
-from cas import holdings, sql
+from cas import damage, holdings, links, sql
 from cas.blobs import Blob
-from cas.errors import NotFound
+from cas.databases import current_store
+from cas.errors import Damaged, NotFound
 from cas.models import Project
 from cas.references import Ref
-from cas.stores import Batch, BlobStore
+from cas.stores import Batch
 
+__all__ = ["ProjectObjects", "Write", "current_store", "lock_project", "no_project", "transact"]
 
-def current_store() -> BlobStore:
-    """The store that belongs with the current database connection."""
-    store: BlobStore = connection.settings_dict["STORE"]
-    return store
+# One statement, so that asking about quarantined objects costs a commit nothing.
+_LOCK = """\
+SELECT EXISTS (SELECT 1 FROM cas_object o CROSS JOIN cas_holding h
+    WHERE o.state = 'quarantined' AND h.object_id = o.id AND h.project_id = p.id)
+FROM cas_project p WHERE p.id = %s
+"""
 
 
 class ProjectObjects:
@@ -26,9 +30,9 @@ class ProjectObjects:
         self.project = project
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
-        """Refuses at once, before any bytes, unless the project holds all of `refs`."""
+        """Refuses at once, before any bytes, unless the project holds all of `refs`. Damage files a report."""
         holdings.require(self.project, refs)
-        return current_store().fetch(refs)
+        return damage.Witness().watch(current_store().fetch(refs))
 
 
 class Write:
@@ -38,30 +42,52 @@ class Write:
         self.project = project
         self.refs = [blob.ref for blob in blobs]
         self._batch = batch
+        self._roots: list[Ref] = []
         self._in_memory = {blob.ref: blob for blob in blobs if blob.content}
         self._holdings = holdings.admit(project, blobs)
 
     def holding_id(self, ref: Ref) -> int:
         """For the foreign key of a root."""
         self._require([ref])
+        self._roots.append(ref)
         return self._holdings[ref]
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         self._require(refs)
         return (self._in_memory.get(ref) or next(self._batch.fetch([ref])) for ref in refs)
 
+    def refuse_lost(self) -> None:
+        """Refuse new roots that rest on a quarantined object. Damage further back in their history is let be."""
+        addresses, roots = holdings.lost(self.project), set(self._roots)
+        pending, seen, needed = list(roots), set(roots), []
+        while addresses and pending:
+            ref = pending.pop()
+            if (ref.pool, ref.digest) in addresses:
+                needed.append(ref)
+            elif ref.is_record:
+                found = links.of(next(self.fetch([ref])).read())
+                if found.is_tree or ref in roots or ref in self._in_memory:
+                    pending += (unseen := set(found.dependencies) - seen)
+                    seen |= unseen
+        if needed:
+            raise holdings.missing_dependencies(needed, self.project)
+
     def _require(self, refs: Sequence[Ref]) -> None:
         if unknown := [ref for ref in refs if ref not in self._holdings]:
             self._holdings |= holdings.held(self.project, unknown)
             if absent := [ref for ref in unknown if ref not in self._holdings]:
-                raise holdings.missing_dependencies(absent)
+                raise holdings.missing_dependencies(absent, self.project)
 
 
-def lock_project(project: Project) -> None:
-    """Queue behind the project's other writers. On SQLite, beginning the transaction has done so already."""
+def lock_project(project: Project) -> bool:
+    """Queue behind the project's other writers, and say whether it holds a quarantined object.
+
+    On SQLite, beginning the transaction has queued already.
+    """
     suffix = " FOR UPDATE" if connection.features.has_select_for_update else ""
-    if not sql.query("SELECT 1 FROM cas_project WHERE id = %s" + suffix, project.pk):
+    if not (rows := sql.query(_LOCK + suffix, project.pk)):
         raise no_project(project.name)
+    return bool(rows[0][0])
 
 
 def no_project(name: str) -> NotFound:
@@ -75,12 +101,18 @@ def transact(project: Project, blobs: Iterable[Blob] = ()) -> Iterator[Write]:
     They reach their addresses after the block and before the commit, so a refusal publishes nothing
     and no row names absent bytes. Callers use `versioning.admission.writing`, which also checks records.
     """
-    with current_store().batch() as batch:
-        staged = []
-        for blob in blobs:
-            batch.add(blob)
-            staged.append(blob if blob.ref.is_record else Blob(blob.ref, b""))
-        with batch.sealed(), transaction.atomic():
-            lock_project(project)
-            yield Write(project, batch, staged)
-            batch.publish()
+    try:
+        with current_store().batch() as batch:
+            staged = []
+            for blob in blobs:
+                batch.add(blob)
+                staged.append(blob if blob.ref.is_record else Blob(blob.ref, b""))
+            with batch.sealed(), transaction.atomic():
+                has_lost = lock_project(project)
+                yield (write := Write(project, batch, staged))
+                if has_lost:
+                    write.refuse_lost()
+                batch.publish()
+    except Damaged as error:
+        damage.Witness().saw(error)
+        raise

@@ -1,9 +1,19 @@
 """What the rest of the product needs from a place that keeps bytes."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from cas.blobs import Blob, ObjectSource
+from cas.errors import Error
+
+# An Object row as plain values, which cross to another process quickly: pool, digest, size and storage key.
+Stored = tuple[str, str, int, str]
+
+
+class Freed(NamedTuple):
+    files: int
+    size: int
 
 
 class Batch(ObjectSource, Protocol):
@@ -20,8 +30,28 @@ class Batch(ObjectSource, Protocol):
 
 
 class BlobStore(ObjectSource, Protocol):
+    """It must pickle, since verifying sends it to other processes. There, only `inspect` and `read` are called."""
+
     def batch(self) -> AbstractContextManager[Batch]:
         """Whatever is not published when the block ends is thrown away."""
 
     def claim(self, store_id: str) -> str:
         """Give the store this id unless it has one, and return the id that it has."""
+
+    def read(self, stored: Stored) -> bytes:
+        """One object's bytes, verified."""
+
+    def inspect(self, objects: Sequence[Stored], *, quick: bool) -> Iterator[tuple[int, Error]]:
+        """The position and fault of each damaged object. `quick` looks at presence and size alone."""
+
+    def sweeping(self) -> AbstractContextManager[None]:
+        """Keep every writer out of `Batch.sealed` until the block ends. Enter it before any transaction."""
+
+    def remove(self, objects: Sequence[Stored]) -> None:
+        """Delete bytes, while `sweeping`, once the deletion of their rows has been committed."""
+
+    def set_aside(self, stored: Stored) -> str:
+        """Move damaged bytes out of the way, while `sweeping`. Returns where to, or nothing if there were none."""
+
+    def clear_leftovers(self, *, dry_run: bool) -> Freed:
+        """Delete what dead writers left behind."""

@@ -1,12 +1,12 @@
 """Objects that have been built but not yet stored, and the sending of just those that a commit needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from cas import limits
 from cas.blobs import CHUNK, Blob, FileContent, file_changed
 from cas.errors import Error
-from cas.references import Ref
+from cas.references import Ref, as_ref
 from sciencediscovery.operations import Operation, Result
 from sciencediscovery.operations.objects import FindMissing, Upload
 from sciencediscovery.sdk.backend import Backend
@@ -22,6 +22,8 @@ class Outbox:
         self._backend = backend
         self._pending: dict[Ref, Blob] = {}
         self._rooted: set[Ref] = set()
+        # Objects that can be had again though they were sent before, dependencies first: the workspace's.
+        self.spares: Callable[[], Iterable[Blob]] = tuple
 
     def add(self, blob: Blob) -> None:
         if blob.ref not in self._rooted:
@@ -45,12 +47,26 @@ class Outbox:
                     result = self._backend.call(operation, last)
                 break
             except Error as error:
+                if error.code != "MISSING_DEPENDENCY" or (tries := tries + 1) == _TRIES:
+                    raise
                 # The collector may take an object between the question and the commit. Then we ask again.
-                if error.code != "MISSING_DEPENDENCY" or is_few or (tries := tries + 1) == _TRIES:
+                can_retry = self._restore(error, blobs) if error.facts.get("quarantined") else not is_few
+                if not can_retry:
                     raise
         for blob in blobs:
             self._rooted.add(self._pending.pop(blob.ref).ref)
         return result
+
+    def _restore(self, refusal: Error, blobs: list[Blob]) -> bool:
+        """The store has lost something. Ask about every object at hand, with no shortcut, and send what it lacks."""
+        at_hand = {blob.ref: blob for blob in [*self.spares(), *blobs]}
+        if not any(as_ref(ref) in at_hand for ref in refusal.facts["missing"]):
+            return False
+        absent = self._missing(list(at_hand))
+        with explained(again := [blob for ref, blob in at_hand.items() if ref in absent]):
+            for batch in _batches(again):
+                self._backend.call(Upload(pin=False), batch)
+        return True
 
     def _reachable(self, roots: tuple[Ref, ...]) -> list[Blob]:
         """Dependencies first. The rest waits: sent now, it would have no root, yet count as stored."""

@@ -48,6 +48,7 @@ class StoredTree:
     @contextmanager
     def capture(self, outbox: Outbox) -> Iterator[Captured]:
         outbox.add(EMPTY_TREE)
+        outbox.spares = lambda: [EMPTY_TREE]
         yield Captured(self.tree, [])
 
 
@@ -76,6 +77,7 @@ class Directory:
                     for blob in folder.files():
                         outbox.add(blob)
                     outbox.add(folder.record)
+            outbox.spares = lambda: (blob for folder in snapshot.folders for blob in (*folder.files(), folder.record))
             yield Captured(snapshot.tree, snapshot.fidelity)
 
     def restore(self, tree: StateRef) -> None:

@@ -1,0 +1,153 @@
+"""Corruption reports: filing, quarantine and closing. Damaged bytes are moved aside, and never overwritten."""
+
+import logging
+from collections.abc import Iterable, Iterator
+
+from django.db import DatabaseError, connection, transaction
+from django.db.models import Exists, OuterRef, QuerySet
+from django.utils import timezone
+
+from cas.blobs import Blob
+from cas.databases import SecondConnection, current_store
+from cas.errors import Conflict, Damaged, Error, Invalid, NotFound
+from cas.models import AuditEntry, CorruptionReport, Holding, Object, Project
+from cas.references import as_ref
+from cas.stores import Stored
+
+logger = logging.getLogger("sciencediscovery")
+
+Status = CorruptionReport.Status
+# The bytes match their address, so no other copy of them would be any better.
+RECORD_FAULTS = ("invalid-record", "unknown-schema")
+
+
+def reports(projects: QuerySet[Project] | None = None) -> QuerySet[CorruptionReport]:
+    """All reports, or those on objects that one of `projects` holds."""
+    if projects is None:
+        return CorruptionReport.objects.all()
+    address = {"object__digest": OuterRef("digest"), "object__pool": OuterRef("pool")}
+    return CorruptionReport.objects.filter(Exists(Holding.objects.filter(project__in=projects, **address)))
+
+
+def unresolved(projects: QuerySet[Project] | None = None) -> QuerySet[CorruptionReport]:
+    return reports(projects).exclude(status=Status.CLOSED)
+
+
+def examine(pool: str, digest: str, size: int) -> Error | None:
+    """The fault of the bytes at an address, re-hashed now. Bytes that the collector has taken have none."""
+    rows = Object.objects.filter(pool=pool, digest=digest)
+    before = rows.first()
+    if before and before.state == Object.State.QUARANTINED:
+        return Damaged("OBJECT_MISSING", f"The bytes of {digest} are quarantined.", fault="missing")
+    for _position, error in current_store().inspect([_stored(before, pool, digest, size)], quick=False):
+        # Ids are never reused: a row that is there before and after has promised its bytes all along.
+        if error.facts["fault"] != "missing" or (before and rows.filter(pk=before.pk).exists()):
+            return error
+    return None
+
+
+def file(pool: str, digest: str, size: int, error: Error, found_by: str) -> CorruptionReport:
+    """An address has one unresolved report, however often its damage is found."""
+    facts = {"size": size, "fault": error.facts["fault"], "detail": error.message, "found_by": found_by}
+    report, is_new = unresolved().get_or_create(pool=pool, digest=digest, defaults=facts)
+    if is_new:
+        logger.error("Corruption report %s: %s", report.pk, error.message)
+    return report
+
+
+def close(report: CorruptionReport) -> None:
+    unresolved().filter(pk=report.pk).update(status=Status.CLOSED, closed_at=timezone.now())
+
+
+def close_restored() -> None:
+    """Close the reports of quarantined objects that have since been sent again and verify, or been collected."""
+    still_lost = Object.objects.filter(pool=OuterRef("pool"), digest=OuterRef("digest"), state=Object.State.QUARANTINED)
+    for report in unresolved().filter(~Exists(still_lost), status=Status.QUARANTINED):
+        if examine(report.pool, report.digest, report.size):
+            unresolved().filter(~Exists(still_lost), pk=report.pk).update(status=Status.OPEN)
+        else:
+            close(report)
+
+
+def quarantine(prefix: str, actor: str) -> list[CorruptionReport]:
+    """Move aside the damaged copies of the object whose digest starts with `prefix`. Safe to repeat."""
+    found = []
+    for pool, digest, size in _addresses(prefix):
+        rows = Object.objects.filter(pool=pool, digest=digest)
+        if not (error := examine(pool, digest, size)):
+            continue
+        report = file(pool, digest, size, error, actor)
+        with current_store().sweeping(), transaction.atomic():
+            row = rows.first()
+            # Only a missing file can have been put right by a writer since it was examined.
+            if error.facts["fault"] == "missing" and not examine(pool, digest, size):
+                continue
+            if not row or row.state == Object.State.STORED:
+                details = {"pool": pool, "fault": report.fault, "report": report.pk}
+                details["moved_to"] = current_store().set_aside(_stored(row, pool, digest, size))
+                rows.update(state=Object.State.QUARANTINED)
+                AuditEntry.objects.create(action="quarantine", actor=actor, subject=digest, details=details)
+            report.status = Status.QUARANTINED
+            report.save(update_fields=["status"])
+        found.append(report)
+    if not found:
+        raise Conflict("OBJECT_INTACT", f"The bytes of {prefix} match their address. Only damage is quarantined.")
+    return found
+
+
+def _addresses(prefix: str) -> list[tuple[str, str, int]]:
+    """A damaged file may have no row, and still stand in the way of an upload. Then only a report names it."""
+    prefix = "sha256:" + prefix.lower().removeprefix("sha256:")
+    found = {
+        (pool, digest): size
+        for rows in (unresolved(), Object.objects.all())
+        for pool, digest, size in rows.filter(digest__gte=prefix, digest__lt=prefix + "g").values_list(
+            "pool", "digest", "size"
+        )[:3]
+    }
+    if not found:
+        raise NotFound("OBJECT_NOT_FOUND", f"The store has no object {prefix}.", digest=prefix)
+    if len(digests := sorted({digest for _pool, digest in found})) > 1:
+        raise Invalid("AMBIGUOUS_TARGET", f"{prefix} could be {' or '.join(digests[:2])}. Give more digits.")
+    return [(*address, size) for address, size in sorted(found.items())]
+
+
+def _stored(row: Object | None, pool: str, digest: str, size: int) -> Stored:
+    return (pool, digest, row.size, row.key) if row else (pool, digest, size, "")
+
+
+class Witness:
+    """Files a report when a read finds damage, however late and in whichever thread the bytes are read."""
+
+    def __init__(self) -> None:
+        self._database = SecondConnection()
+
+    def watch(self, blobs: Iterable[Blob]) -> Iterator[Blob]:
+        try:
+            for blob in blobs:
+                yield blob if isinstance(blob.content, bytes) else Blob(blob.ref, self._watch_stream(blob.content))
+        except Damaged as error:
+            self.saw(error)
+            raise
+
+    def _watch_stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        try:
+            yield from chunks
+        except Damaged as error:
+            self.saw(error)
+            raise
+
+    def saw(self, error: Error) -> None:
+        if "ref" in error.facts:
+            ref = as_ref(error.facts["ref"])
+            filing = self._database.start(lambda: _file_if_confirmed(ref.pool, ref.digest, ref.size))
+            if not connection.in_atomic_block:  # Or the report would wait for us, and we for it.
+                filing.join()
+
+
+def _file_if_confirmed(pool: str, digest: str, size: int) -> None:
+    try:
+        if not unresolved().filter(pool=pool, digest=digest).exists() and (error := examine(pool, digest, size)):
+            file(pool, digest, size, error, "a read")
+    except DatabaseError:  # The reader is told of the damage all the same.
+        logger.exception("No report could be filed on %s.", digest)
