@@ -1,0 +1,71 @@
+"""Adopting and backing up a whole data directory."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cas.errors import NotFound
+from sciencediscovery.cli.accounts import on_store
+from sciencediscovery.cli.base import Command, data_dir, location, main, project_option, report, working
+
+
+def _of_existing_store(command: Command) -> Command:
+    """Other verbs create the data directory on first use. Here that would hide a mistyped path."""
+
+    @functools.wraps(command)
+    def checked(**arguments: Any) -> Any:
+        if not location().url and not any((data_dir() / name).is_dir() for name in ("versioning", "cas")):
+            raise NotFound("STORE_NOT_FOUND", f"{data_dir()} is not a data directory. Give one with --data-dir.")
+        return command(**arguments)
+
+    return checked
+
+
+@main.command()
+@project_option
+@_of_existing_store
+@on_store
+def adopt(as_json: bool) -> None:
+    """Take over a data directory that the original system wrote, in place. Exits with 1 if it finds damage."""
+    from sciencediscovery import config
+    from sciencediscovery.access.accounts import get_project
+    from versioning import adoption
+
+    project = get_project(location().project or config.setting("PROJECT") or config.DEFAULT_PROJECT)
+    with working("Adopting") as progress:
+        done = adoption.adopt(project, data_dir(), progress)
+    lines = [
+        f"Checked {done.objects:,} objects. New in {project}: {len(done.runs):,} runs, {done.ref_moves:,} ref moves.",
+        f"Newly pinned: {done.pinned:,} that no ref reaches, {done.legacy:,} of the legacy layout.",
+        "Not read: the original's catalog.sqlite and audit files. The objects that they name are kept.",
+        *([f"Left as they are: {', '.join(done.not_read)}"] if done.not_read else []),
+        *(f"Damaged: {fault.code}: {fault.detail}" for fault in done.damaged),
+        *(["Run `verify` to see what the damage affects. After a repair, adopt again."] if done.damaged else []),
+    ]
+    report(done, "\n".join(lines), as_json=as_json)
+    click.get_current_context().exit(1 if done.damaged else 0)
+
+
+@main.command()
+@click.argument("destination", metavar="DEST", type=click.Path(file_okay=False, path_type=Path))
+@_of_existing_store
+@on_store
+def backup(destination: Path, as_json: bool) -> None:
+    """Copy the store to DEST while it is in use, or update an earlier copy. Exits with 1 if it finds damage."""
+    from versioning.backup import back_up
+
+    with working("Backing up") as progress:
+        done = back_up(data_dir(), destination, progress)
+    lines = [
+        f"{destination} holds {done.objects:,} objects.",
+        f"Copied {done.copied:,} files ({done.bytes:,} bytes), and removed {done.removed:,}.",
+        *([f"Not part of the store, and not copied: {', '.join(done.not_copied)}"] if done.not_copied else []),
+        *(
+            f"Damaged: {lost.detail} The backup has {'kept its earlier' if lost.copy_kept else 'no'} copy."
+            for lost in done.damaged
+        ),
+    ]
+    report(done, "\n".join(lines), as_json=as_json)
+    click.get_current_context().exit(1 if done.damaged else 0)

@@ -1,0 +1,171 @@
+import base64
+import json
+import sqlite3
+import tarfile
+from contextlib import closing
+
+import pytest
+
+import sciencediscovery as sd
+from cas.references import as_ref
+from tests.harness import Cli
+from tests.helpers import chat_turn, flip_byte, object_path, refused, shared
+
+
+@pytest.fixture
+def expected():
+    return json.loads(shared("vectors/expected.json").read_text())
+
+
+@pytest.fixture
+def original(tmp_path):
+    with tarfile.open(shared("vectors/store-small.tar.gz")) as archive:
+        archive.extractall(tmp_path / "original")
+    return tmp_path / "original"
+
+
+def adopt(project, progress=lambda _text: None):
+    from versioning import adoption
+
+    return project.backend.run(lambda caller: adoption.adopt(caller.project, project.data_dir, progress))
+
+
+@pytest.fixture
+def adopted(original):
+    project = sd.connect(original)
+    assert not adopt(project).damaged
+    return project
+
+
+def object_files(data_dir):
+    found = [*data_dir.glob("versioning/*/blobs/sha256/*"), *data_dir.glob("cas/sha256/*/*")]
+    return {path: (path.read_bytes(), path.stat().st_ino, path.stat().st_mtime_ns) for path in found}
+
+
+def original_sql(data_dir, query, *parameters):
+    with closing(sqlite3.connect(data_dir / "versioning/refs.sqlite")) as database, database:
+        return database.execute(query, parameters).fetchall()
+
+
+def check_refs(project, expected):
+    assert {name: ref.to_json() for name, ref in project.refs().items()} == expected["heads"]
+    for name, targets in expected["history"].items():
+        assert [ref.to_json() for ref in project.ref_history(name)] == targets
+        assert project.validate_closure(name).count == expected["closureCounts"][name]
+    assert len(project.roots()) == expected["rootCount"]
+
+
+def test_the_command_adopts_heads_history_and_closures_and_changes_no_object(original, expected):
+    (original / "catalog.sqlite").write_bytes(b"the original's catalog")
+    before, rows, cli = (
+        object_files(original),
+        original_sql(original, "SELECT * FROM history_refs"),
+        Cli(data_dir=original),
+    )
+    report = cli.json("adopt")
+    assert (report["objects"], report["pinned"], report["legacy"]) == (expected["reachableObjects"], 1, 2)
+    assert report["not_read"] == ["catalog.sqlite"]
+    check_refs(sd.connect(original), expected)
+    assert before.items() <= object_files(original).items()
+    assert original_sql(original, "SELECT * FROM history_refs") == rows
+    assert "Writing a cleaned copy." in cli("log", "run-child-1").stdout
+    assert "Replicate 6 of inlet" in cli("show", "run-main-1@3").stdout
+    for legacy in expected["legacy"]:
+        assert cli("cat", legacy["hash"], text=False).stdout == base64.b64decode(legacy["contentBase64"])
+
+    assert "0 runs, 0 ref moves.\nNewly pinned: 0 that no ref reaches, 0 of" in cli("adopt").stdout
+    check_refs(sd.connect(original), expected)
+
+
+def test_each_run_of_a_chain_is_listed_and_reads_back(adopted, expected):
+    assert {run.id: (run.turns, run.status, run.parent, run.session) for run in adopted.runs()} == {
+        "run-main-1": (6, "completed", None, "s-7f3a"),
+        "run-child-1": (6, "completed", "run-main-1", "s-7f3a"),
+        "run-main-2": (2, "completed", None, "s-7f3a"),
+        "run-main-3": (0, "failed", None, "s-7f3a"),
+    }
+    for step in (step for agent in expected["agents"].values() for step in agent["steps"]):
+        past = adopted.read_turn(step["trajectoryId"], step["turn"])
+        assert (past.ref.digest, past.workspace.digest) == (step["digest"], step["workspaceAfter"])
+        assert (len(past.transcript), len(past.history)) == (step["transcriptLength"], step["historyLength"])
+        assert len(past.tool_results) == step["actions"] - 1
+    assert len(adopted.read_attempts("run-main-1", 4)) == 2
+
+
+def test_an_adopted_run_forks(adopted, work):
+    with adopted.fork("run-main-2", 0, workspace=work) as branch:
+        assert len(branch.transcript) == 12
+        chat_turn(branch, branch.messages, "another way")
+    assert (work / "data/nitrate.csv").read_text().startswith("site,replicate")
+    assert [turn.said for turn in adopted.log(branch.id)][1:] == ["another way"]
+
+
+@pytest.mark.parametrize("run", ["run-main-1", "run-main-3"])
+def test_an_adopted_run_resumes_and_survives_another_adoption(adopted, run):
+    turns = adopted.get_run(run).turns
+    with adopted.resume(run) as again:
+        chat_turn(again, again.messages, "later")
+    assert not adopt(adopted).damaged
+    assert adopted.log(run)[turns].said == "later"
+
+
+def test_a_repeat_takes_what_the_original_has_added(original, expected):
+    later = original_sql(original, "SELECT * FROM history_refs WHERE id > 9")
+    live = original_sql(original, "SELECT * FROM live_refs")
+    original_sql(original, "DELETE FROM history_refs WHERE id > 9")
+    original_sql(original, "DELETE FROM live_refs")
+    project = sd.connect(original)
+    adopt(project)
+    assert [(run.id, run.turns, run.status) for run in project.runs()] == [("run-main-1", 2, "failed")]
+    for row in later:
+        original_sql(original, "INSERT INTO history_refs VALUES (?, ?, ?)", *row)
+    for row in live:
+        original_sql(original, "INSERT INTO live_refs VALUES (?, ?)", *row)
+    adopt(project)
+    check_refs(project, expected)
+    assert (project.get_run("run-main-1").turns, project.get_run("run-main-1").status) == (6, "completed")
+
+
+def test_a_move_to_the_same_target_stays_in_the_history(original):
+    original_sql(original, "INSERT INTO history_refs (name, target) SELECT name, target FROM history_refs WHERE id = 3")
+    project = sd.connect(original)
+    adopt(project)
+    adopt(project)
+    assert len(project.ref_history("attempts/run-main-1/0")) == 2
+
+
+def test_damage_is_reported_and_the_rest_is_adopted(original, expected):
+    step = as_ref(expected["history"]["agents/main%3As-7f3a/head"][1])
+    file = next(original.glob("versioning/data/blobs/sha256/*"))
+    legacy = next(original.glob("cas/sha256/*/*"))
+    flip_byte(object_path(original, step))
+    flip_byte(legacy)
+    content = file.read_bytes()
+    file.unlink()
+    original_sql(original, "INSERT INTO history_refs (name, target) VALUES ('broken', '{')")
+
+    report = Cli(data_dir=original).json("adopt", status=1)
+    assert {(fault["subject"].removeprefix("sha256:"), fault["code"]) for fault in report["damaged"]} == {
+        (step.hex, "OBJECT_DAMAGED"),
+        (legacy.name, "OBJECT_DAMAGED"),
+        (file.name, "OBJECT_MISSING"),
+        ("broken", "INVALID_REF"),
+    }
+    project = sd.connect(original)
+    assert [turn.turn for turn in project.log("run-main-1")] == [0, 2, 3, 4, 5]
+    assert {name: ref.to_json() for name, ref in project.refs().items()} == expected["heads"]
+
+    flip_byte(object_path(original, step))
+    file.write_bytes(content)
+    adopt(project)
+    check_refs(project, expected)
+    assert [turn.turn for turn in project.log("run-main-1")] == [0, 1, 2, 3, 4, 5]
+    assert project.get_run("run-main-1").turns == 6
+
+
+def test_a_store_that_the_original_never_wrote_is_refused(local, tmp_path):
+    local.put(b"ours")
+    with refused("NOTHING_TO_ADOPT"):
+        adopt(local)
+    assert "STORE_NOT_FOUND" in Cli(data_dir=tmp_path / "typo")("adopt", status=1).stderr
+    assert not (tmp_path / "typo").exists()

@@ -1,0 +1,116 @@
+"""The rows of a run that was recorded elsewhere, built from its chain of steps. Adoption and import both end here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import F
+
+from cas.blobs import ObjectSource
+from cas.errors import Invalid
+from cas.models import Project
+from cas.references import StateRef
+from versioning import kinds, records, summaries
+from versioning.models import Run, Turn
+from versioning.past import PastTurn
+from versioning.payloads.reader import PayloadReader
+
+_LAST_TURN = 2**31 - 2
+
+
+@dataclass
+class Chain:
+    """A run's start, and unsaved rows for some of its steps. Reading takes long, so it precedes the transaction."""
+
+    start: StateRef
+    initial: kinds.AgentStateSnapshot
+    model: str
+    rows: list[Turn]
+
+    @classmethod
+    def open(cls, source: ObjectSource, start: StateRef) -> "Chain":
+        begun = records.read_kind(source, start, kinds.TrajectoryStart)
+        initial = records.read_kind(source, begun.initial_state, kinds.AgentStateSnapshot)
+        _require(initial.agent_revision == begun.revision, start, "its initial state names another revision")
+        _require(initial.turn <= _LAST_TURN, start, "its turn is out of range")
+        behavior = records.read_kind(source, initial.manifest, kinds.AgentManifest).behavior
+        return cls(start, initial, summaries.model_name(PayloadReader(source).load(behavior)), [])
+
+    def add(self, source: ObjectSource, ref: StateRef) -> kinds.TrajectoryStep:
+        """Summarise the run's next step. Only what the original system guarantees is required of it."""
+        past = PastTurn(source, ref)
+        step, initial = past.step, self.initial
+        _require(
+            (step.trajectory_id, step.agent_id) == (initial.trajectory_id, initial.agent_id), ref, "it is another run's"
+        )
+        for state in (past.before.record, past.after.record):
+            _require(
+                (state.agent_id, state.agent_revision) == (step.agent_id, step.revision),
+                ref,
+                "its states are of another agent or revision",
+            )
+        lowest = self.rows[-1].turn + 1 if self.rows else initial.turn
+        _require(lowest <= step.turn <= _LAST_TURN, ref, "its turn does not come after the one before")
+        self.rows.append(summaries.summarise(past, 0))
+        self.model = self.model or summaries.model_name(past.model_result)
+        return step
+
+    def inherited(self, source: ObjectSource) -> Iterator[Turn]:
+        """Rows for the turns that a fork began with, newest first."""
+        ref = self.initial.predecessor
+        for turn in reversed(range(self.initial.turn)):
+            if not ref or (past := PastTurn(source, ref)).step.turn != turn:
+                return
+            yield summaries.summarise(past, 0)
+            ref = past.step.parent
+
+
+def create_run(project: Project, chain: Chain, inherited: Sequence[Turn] = (), **fields: Any) -> Run:
+    """A run at its start. A fork whose origin is absent keeps the `inherited` rows as its own."""
+    initial = chain.initial
+    # Some of the original system's executors count turns from 1.
+    first_turn = chain.rows[0].turn if chain.rows else initial.turn
+    run = Run.objects.create(
+        project=project,
+        name=initial.trajectory_id,
+        agent=summaries.label(initial.agent_id),
+        model=chain.model,
+        start=chain.start,
+        head=initial.predecessor,
+        turns=first_turn,
+        first_turn=first_turn,
+        **fields,
+    )
+    _save(run, inherited)
+    return run
+
+
+def advance(run: Run, rows: Sequence[Turn]) -> None:
+    """Add turns, and move the head."""
+    if rows:
+        _save(run, rows)
+        last = run.own_turns.latest("turn")  # Not one of `rows` if they fill a gap that damage had left.
+        Run.objects.filter(pk=run.pk).update(
+            head=last.step,
+            turns=last.turn + 1,
+            first_turn=min(run.first_turn, rows[0].turn),
+            input_tokens=F("input_tokens") + sum(row.input_tokens for row in rows),
+            output_tokens=F("output_tokens") + sum(row.output_tokens for row in rows),
+        )
+        run.refresh_from_db()
+
+
+def own_steps(run: Run) -> list[StateRef]:
+    """Oldest first, without those that a fork inherits."""
+    return list(run.own_turns.filter(turn__gte=run.first_turn).order_by("turn").values_list("step", flat=True))
+
+
+def _save(run: Run, rows: Sequence[Turn]) -> None:
+    for row in rows:
+        row.run = run
+    Turn.objects.bulk_create(rows, batch_size=500)
+
+
+def _require(condition: bool, ref: StateRef, fault: str) -> None:
+    if not condition:
+        raise Invalid("INVALID_STEP", f"Record {ref.digest} does not fit its run: {fault}.")

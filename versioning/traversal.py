@@ -1,0 +1,52 @@
+"""Walking closures of any size in flat memory: what has been seen is kept on disk."""
+
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from cas.references import Ref, ref_from_line
+
+
+class Trail:
+    """A set of references in the order of their arrival. Each remembers the one that led to it."""
+
+    def __init__(self) -> None:
+        # An empty name gives a private database that spills into a temporary file.
+        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database.execute("CREATE TABLE trail (ref TEXT UNIQUE, parent TEXT)")
+
+    def add(self, ref: Ref, parent: Ref | None = None) -> bool:
+        """Whether the reference is new."""
+        row = ref.to_line(), parent and parent.to_line()
+        return self._database.execute("INSERT OR IGNORE INTO trail VALUES (?, ?)", row).rowcount == 1
+
+    def parent(self, ref: Ref) -> Ref | None:
+        [(line,)] = self._database.execute("SELECT parent FROM trail WHERE ref = ?", (ref.to_line(),))
+        return ref_from_line(line) if line else None
+
+    def batches(self, size: int) -> Iterator[list[Ref]]:
+        """Oldest first, including those that are added on the way."""
+        done = 0
+        query = "SELECT ref FROM trail WHERE rowid > ? ORDER BY rowid LIMIT ?"
+        while rows := self._database.execute(query, (done, size)).fetchall():
+            done += len(rows)
+            yield [ref_from_line(line) for (line,) in rows]
+
+    def close(self) -> None:
+        self._database.close()
+
+
+def dependencies_first(
+    roots: Iterable[Ref], visit: Callable[[Ref], Sequence[Ref]], seen: Trail
+) -> Iterator[tuple[Ref, Sequence[Ref]]]:
+    """Each reference that is not in `seen`, with the dependencies that `visit` finds for it, and after them."""
+    stack: list[tuple[Ref | None, Sequence[Ref], Iterator[Ref]]] = [(None, (), iter(roots))]
+    while stack:
+        for ref in stack[-1][2]:
+            if seen.add(ref):
+                dependencies = visit(ref)
+                stack.append((ref, dependencies, iter(dependencies)))
+                break
+        else:
+            finished, dependencies, _spent = stack.pop()
+            if finished:
+                yield finished, dependencies
