@@ -1,6 +1,7 @@
 """Differences between two trees, with a line diff of each text file."""
 
 import os
+import posixpath
 from collections.abc import Iterable
 from typing import Literal
 
@@ -50,6 +51,12 @@ class FileChange(msgspec.Struct):
 def diff_trees(source: ObjectSource, old: StateRef, new: StateRef) -> list[FileChange]:
     """Every change, in the order of their paths. No file is read: `add_lines` does that."""
     return [_described(change) for change in sorted(TreeReader(source).changes(old, new), key=lambda c: c.path)]
+
+
+def under(path: str, changes: Iterable[FileChange]) -> list[FileChange]:
+    """The changes of one file, or of all that are below a folder."""
+    prefix = posixpath.normpath(path).strip("/") + "/"
+    return [change for change in changes if prefix == "./" or f"{change.path}/".startswith(prefix)]
 
 
 def add_lines(source: ObjectSource, changes: Iterable[FileChange], *, lines: int = PAGE_LINES) -> None:

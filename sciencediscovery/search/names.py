@@ -1,0 +1,107 @@
+"""Hits that need no index of text: runs by id, artifacts by name, and objects by the start of a digest."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from django.db.models import Min, Q, QuerySet
+
+from artifacts.models import Artifact, Version
+from cas import holdings
+from cas.models import Holding, Object, Project
+from cas.objects import ProjectObjects
+from cas.references import Ref
+from sciencediscovery.operations.inspection import Hit, HitKind
+from sciencediscovery.search import fulltext, passages
+from sciencediscovery.search.indexing import UNREADABLE
+from sciencediscovery.search.models import Occurrence, Text
+from sciencediscovery.search.words import folded, holds
+from versioning import dialects, records
+from versioning.models import Run, Turn
+
+_DIGEST = re.compile(r"sha256:([0-9a-f]{4,64})|([0-9a-f]{6,64})")
+
+
+def hits(projects: Sequence[Project], terms: list[str], kinds: list[HitKind]) -> Iterator[Hit]:
+    if "digest" in kinds and len(terms) == 1 and (digits := _DIGEST.fullmatch(terms[0])):
+        yield from _objects(projects, f"sha256:{digits[1] or digits[2]}")
+    if "artifact" in kinds:
+        yield from _artifacts(projects, terms)
+    if "run" in kinds:
+        yield from _runs(projects, terms)
+
+
+def first_appearances(occurrences: QuerySet[Occurrence]) -> dict[int, list[tuple[str, int]]]:
+    """For each text, the runs that have it, oldest first, with the first turn of each that does."""
+    found = defaultdict(list)
+    rows = occurrences.values_list("text", "turn__run", "turn__run__name").annotate(first=Min("turn__turn"))
+    for text_id, _pk, run, turn in rows.order_by("turn__run"):
+        found[text_id].append((run, turn))
+    return found
+
+
+def _may_hold(field: str, terms: list[str]) -> Q:
+    """Databases fold only ASCII alike, so other terms are left to Python."""
+    return Q(*(Q(**{f"{field}__icontains": term}) for term in terms if term.isascii()))
+
+
+def _runs(projects: Sequence[Project], terms: list[str]) -> Iterator[Hit]:
+    """By the start of the id, and by enough of it that a short word does not fit every generated one."""
+    if len(terms) > 1:
+        return
+    rows = Run.objects.filter(_may_hold("name", terms), project__in=projects).order_by("-id")
+    for project, name, agent in rows.values_list("project__name", "name", "agent").iterator():
+        if len(terms[0]) >= min(len(name), 4) and folded(name).startswith(terms[0]):
+            yield Hit("run", project, name, None, agent, name)
+
+
+def _artifacts(projects: Sequence[Project], terms: list[str]) -> Iterator[Hit]:
+    rows = Artifact.objects.filter(_may_hold("name", terms), project__in=projects).order_by("-id")
+    named = [pk for pk, name in rows.values_list("id", "name").iterator() if holds(name, terms)]
+    for start in range(0, len(named), 500):
+        versions = Version.objects.filter(artifact__in=named[start : start + 500], number=1).order_by("-artifact")
+        for project, run, turn, kind, name, uid in versions.values_list(
+            "project__name", "run__name", "turn", "artifact__kind", "artifact__name", "uid"
+        ):
+            yield Hit("artifact", project, run, turn if run else None, kind, name, version_id=uid)
+
+
+def _objects(projects: Sequence[Project], prefix: str) -> Iterator[Hit]:
+    candidates = Object.objects.filter(digest__gte=prefix, digest__lt=prefix + "g")
+    held = Holding.objects.filter(object__in=candidates, project__in=projects).select_related("object", "project")
+    for holding in held.order_by("object__digest", "id"):
+        project, ref = holding.project, holdings.ref_of(holding)
+        places = _turns_of_record(project, ref) if ref.is_record else _turns_of_file(project, ref)
+        for label, run, turn in list(places) or [("record" if ref.is_record else "bytes", None, None)]:
+            yield Hit("digest", project.name, run, turn, label, ref.digest, ref=ref)
+
+
+def _turns_of_record(project: Project, ref: Ref) -> Iterator[tuple[str, str | None, int | None]]:
+    try:
+        record = records.read(ProjectObjects(project), ref)
+    except UNREADABLE:
+        return
+    turns, value = Turn.objects.filter(run__project=project), dialects.mapping(record.value)
+    if record.kind == "WorkspaceTree":
+        turns = turns.filter(workspace=ref)
+    elif record.kind == "TrajectoryStep" and type(number := value.get("turn")) is int and 0 <= number < 2**31:
+        turns = turns.filter(turn=number, step=ref)
+    else:
+        turns = turns.none()
+    found = turns.values_list("run", "run__name").annotate(first=Min("turn")).order_by("run")
+    yield from [(record.kind[:80], run, turn) for _pk, run, turn in found] or [(record.kind[:80], None, None)]
+
+
+def _turns_of_file(project: Project, ref: Ref) -> Iterator[tuple[str, str | None, int | None]]:
+    """The turn of each run that first had these bytes in a file, and that file's path."""
+    if ref.pool != "data":
+        return
+    digits, seen = ref.hex[: passages.DIGEST_DIGITS], set()
+    word = passages.digest_word(digits)
+    for text_id in fulltext.candidates([project.pk], ["path"], [word], [], up_to=fulltext.LAST_TEXT, limit=2**31)[::-1]:
+        for text in Text.objects.filter(id=text_id):
+            path = next(file.path for file in passages.files_in(passages.unpacked(text.body)) if file.digits == digits)
+            for run, turn in first_appearances(Occurrence.objects.filter(text=text))[text_id]:
+                if run not in seen:
+                    seen.add(run)
+                    yield path, run, turn

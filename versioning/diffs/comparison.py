@@ -1,0 +1,187 @@
+"""Two turns, states, trees or objects, compared part by part."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from cas.blobs import ObjectSource
+from cas.errors import Damaged, Invalid, NotFound
+from cas.references import Ref, StateRef
+from versioning import kinds, records
+from versioning.diffs.files import ContentDiff, FileChange, diff_contents, diff_trees
+from versioning.diffs.lines import SHOWN_LINES
+from versioning.diffs.lists import Lists
+from versioning.diffs.substance import Substance, bare_message
+from versioning.diffs.values import ValueChange, diff_slots, diff_values, exact, pairs, slot_key
+from versioning.past import PastState, PastTurn, tree_of
+from versioning.payloads.reader import PayloadReader
+
+T = TypeVar("T")
+
+# The parts of `Differences` that hold changes by path.
+VALUE_PARTS = {
+    "behavior": "Behaviour",
+    "model_input": "Model input",
+    "reply": "Reply",
+    "tool_results": "Tool results",
+    "state": "State",
+    "record": "Record",
+}
+
+
+class Fault(msgspec.Struct):
+    """A part that could not be compared, since an object is damaged or missing."""
+
+    part: str
+    code: str
+    message: str
+
+
+class Differences(msgspec.Struct, kw_only=True):
+    """A part is empty if it is equal, or if a side has no such thing: a tree has no reply."""
+
+    behavior: list[ValueChange] = []
+    model_input: list[ValueChange] = []
+    reply: list[ValueChange] = []
+    tool_results: list[ValueChange] = []
+    state: list[ValueChange] = []
+    files: list[FileChange] = []
+    record: list[ValueChange] = []
+    content: ContentDiff | None = None
+    faults: list[Fault] = []
+
+    @property
+    def in_turn(self) -> bool:
+        """Whether what happened differs, or may. Other behaviour alone is only a possible cause."""
+        return any((self.model_input, self.reply, self.tool_results, self.state, self.files, self.faults))
+
+    def attempt(self, part: str, work: Callable[[], Iterable[T]]) -> list[T]:
+        try:
+            return list(work())
+        except (Damaged, NotFound) as error:
+            self.faults.append(Fault(part, error.code, error.message))
+            return []
+
+
+class _Side(NamedTuple):
+    turn: Substance | None = None
+    state: PastState | None = None
+    tree: StateRef | None = None
+
+
+def compare(
+    source: ObjectSource,
+    old: Ref,
+    new: Ref,
+    *,
+    known: tuple[StateRef, StateRef] | None = None,
+    lines: int = SHOWN_LINES,
+) -> Differences:
+    """Files of trees come without their lines. Two single files get up to `lines`.
+
+    `known` are two earlier steps whose messages are equal but for ids. What both sides have kept of those is not read.
+    """
+    found = Differences()
+    if old == new:
+        return found
+    lists, payloads = Lists(source), PayloadReader(source)
+    if not (sides := found.attempt("record", lambda: [_side(source, ref, lists) for ref in (old, new)])):
+        return found
+    a, b = sides
+    if not (a.tree and b.tree):
+        if old.is_record and new.is_record:
+            before, after = ({"kind": it.kind, "value": it.value} for it in records.read_many(source, [old, new]))
+            found.record = list(diff_values(before, after))
+        elif old.is_record or new.is_record:
+            raise Invalid("NOT_COMPARABLE", "One target is a record and the other plain bytes. Give two of a kind.")
+        elif old.digest != new.digest:
+            found.content = diff_contents(source, old, new, limit=lines)
+        return found
+    found.files = found.attempt("files", partial(diff_trees, source, a.tree, b.tree))
+    if a.state and b.state:
+        found.behavior = found.attempt("behavior", partial(_behavior, source, payloads, a.state, b.state))
+        found.state = found.attempt("state", partial(_state, a.state, b.state))
+    if (left := a.turn) and (right := b.turn):
+        found.model_input = found.attempt("model_input", lambda: _input(payloads, lists, left, right, known))
+        found.reply = found.attempt("reply", lambda: _reply(left.reply, right.reply))
+        found.tool_results = found.attempt("tool_results", lambda: diff_values(left.tool_results, right.tool_results))
+    return found
+
+
+def _side(source: ObjectSource, ref: Ref, lists: Lists) -> _Side:
+    if not ref.is_record:
+        return _Side()
+    record = records.read(source, ref)
+    if record.kind == "TrajectoryStep":
+        past = PastTurn(source, record.ref)
+        return _Side(Substance(past, lists), past.after, past.workspace)
+    if record.kind in ("TrajectoryStart", "AgentStateSnapshot"):
+        is_start = record.kind == "TrajectoryStart"
+        state = PastState(source, record.as_kind(kinds.TrajectoryStart).initial_state if is_start else record.ref)
+        return _Side(None, state, state.record.workspace)
+    try:
+        return _Side(tree=tree_of(source, ref))
+    except Invalid:
+        return _Side()
+
+
+def _behavior(source: ObjectSource, payloads: PayloadReader, a: PastState, b: PastState) -> list[ValueChange]:
+    if a.record.manifest == b.record.manifest:
+        return []
+    old, new = (records.read_kind(source, state.record.manifest, kinds.AgentManifest) for state in (a, b))
+    changes = list(diff_slots(payloads, old.behavior, new.behavior))
+    if old.harness != new.harness:
+        builds = records.read_many(source, [old.harness, new.harness])
+        changes += diff_values(next(builds).value, next(builds).value, ("harness",))
+    return changes
+
+
+def _state(a: PastState, b: PastState) -> Iterable[ValueChange]:
+    return [] if slot_key(a.record.runtime) == slot_key(b.record.runtime) else diff_values(a.state, b.state)
+
+
+def _reply(old: list[Any], new: list[Any]) -> Iterable[ValueChange]:
+    return diff_values(old[0], new[0]) if len(old) == len(new) == 1 else diff_values(old, new)
+
+
+def _input(
+    payloads: PayloadReader, lists: Lists, a: Substance, b: Substance, known: tuple[StateRef, StateRef] | None
+) -> list[ValueChange]:
+    (old_key, old), (new_key, new) = a.request, b.request
+    same = {name for name in old.keys() & new.keys() if slot_key(old[name]) == slot_key(new[name])}
+    settings = [{name: payloads.load(slot) for name, slot in side.items() if name not in same} for side in (old, new)]
+    changes = list(diff_values(settings[0], settings[1]))
+    if slot_key(a.history) == slot_key(b.history):
+        return changes
+    start = min(_kept(lists, known[0], a), _kept(lists, known[1], b)) if known else 0
+    before, after = lists.items(a.history, start), lists.items(b.history, start)
+    return changes + list(_messages(payloads, before, after, new_key or old_key or "messages", start))
+
+
+def _kept(lists: Lists, earlier: StateRef, turn: Substance) -> int:
+    """How many of the first messages of `turn` stood there at the step `earlier` too."""
+    history = PastTurn(turn.past.source, earlier).after.record.history
+    found = lists.stretches(history, turn.history)
+    return found[0].start if found else lists.length(history)
+
+
+def _messages(payloads: PayloadReader, old: list[Any], new: list[Any], key: str, start: int) -> Iterator[ValueChange]:
+    """Only messages that one side lacks are read. Without their ids, they may be equal after all."""
+    unshared = list(set(old) ^ set(new))
+    if len(old) == len(new):  # Counted ids may put one slot at two positions.
+        unshared = list({slot for pair in zip(old, new, strict=True) if pair[0] != pair[1] for slot in pair})
+    bare = dict(zip(unshared, map(bare_message, payloads.load_many(unshared)), strict=True))
+    marks = {slot: exact(message) for slot, message in bare.items()}
+
+    def message(slot: Any) -> Any:
+        return bare[slot] if slot in bare else bare_message(payloads.load(slot))
+
+    for i, j in pairs([marks.get(slot, slot) for slot in old], [marks.get(slot, slot) for slot in new]):
+        if i is not None and j is not None:
+            yield from diff_values(message(old[i]), message(new[j]), (key, start + j))
+        elif i is not None:
+            yield ValueChange((key, start + i), "removed", old=message(old[i]))
+        elif j is not None:
+            yield ValueChange((key, start + j), "added", new=message(new[j]))

@@ -1,0 +1,118 @@
+"""Stored lists, compared and sliced without opening the nodes that do not matter."""
+
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import msgspec
+
+from cas import limits
+from cas.blobs import ObjectSource
+from cas.errors import Invalid
+from cas.references import Ref, StateRef
+from versioning import records
+from versioning.diffs.alignment import gaps
+from versioning.payloads.reader import PayloadReader, slot_ref
+from versioning.payloads.sequences import Part, Span
+
+# A few small nodes can stand for an enormous list.
+_MOST_PARTS = 5_000_000
+
+
+class Stretch(NamedTuple):
+    """From position `start`, the old list's next `removed` items gave way to those in the slots `added`."""
+
+    start: int
+    removed: int
+    added: list[Any]
+
+
+class Lists:
+    """Keeps the nodes that it has read."""
+
+    def __init__(self, source: ObjectSource) -> None:
+        self._source = source
+        self._nodes: dict[Ref, list[Part] | None] = {}
+
+    def stretches(self, old: Any, new: Any) -> list[Stretch]:
+        """What turns one list into the other. Appending to a list of n items costs O(log n) reads."""
+        sides = [self._top(old), self._top(new)]
+        opened = 0
+        # Longest first: a node that both lists have is then seen on both sides before it would be opened.
+        while unshared := _spans(sides[0]) ^ _spans(sides[1]):
+            longest = max(span.length for span in unshared)
+            chosen = {span for span in unshared if 2 * span.length > longest}
+            sides = [self._opened(parts, chosen) for parts in sides]
+            limits.check(opened := opened + sum(map(len, sides)), _MOST_PARTS, "Parts of two lists")
+        before, after = sides
+        starts = [0, *accumulate(map(_length, before))]
+        return [
+            Stretch(
+                starts[gap.old.start],
+                starts[gap.old.stop] - starts[gap.old.start],
+                self._items(after[gap.new.start : gap.new.stop], 0),
+            )
+            for gap in gaps(before, after)
+        ]
+
+    def items(self, slot: Any, start: int = 0) -> list[Any]:
+        """The slots of a list's items, from position `start` on."""
+        return self._items(self._top(slot), start)
+
+    def length(self, slot: Any) -> int:
+        return sum(map(_length, self._top(slot)))
+
+    def _items(self, parts: list[Part], start: int) -> list[Any]:
+        opened = 0
+        while True:
+            skipped = 0
+            while skipped < len(parts) and _length(parts[skipped]) <= start:
+                start -= _length(parts[skipped])
+                skipped += 1
+            if not (spans := _spans(parts := parts[skipped:])):
+                return parts
+            parts = self._opened(parts, spans)
+            limits.check(opened := opened + len(parts), _MOST_PARTS, "Parts of a list")
+
+    def _top(self, slot: Any) -> list[Part]:
+        if (ref := slot_ref(slot)) and ref.is_record:
+            self._fetch([ref])
+            if (parts := self._nodes[ref]) is not None:
+                return parts
+        return PayloadReader(self._source).items(slot)
+
+    def _opened(self, parts: list[Part], spans: set[Span]) -> list[Part]:
+        self._fetch([span.span for span in spans])
+        inner: list[Part] = []
+        for part in parts:
+            if isinstance(part, Span) and part in spans:
+                inner += self._nodes[part.span] or []
+                limits.check(len(inner), _MOST_PARTS, "Parts of a list")
+            else:
+                inner.append(part)
+        return inner
+
+    def _fetch(self, refs: list[Ref]) -> None:
+        if absent := [ref for ref in refs if ref not in self._nodes]:
+            for record in records.read_many(self._source, absent):
+                self._nodes[record.ref] = _parts(record) if record.kind == "PayloadList" else None
+
+
+def _parts(node: records.Record) -> list[Part]:
+    try:
+        return [_part(part) for part in node.value["items"]]
+    except (msgspec.ValidationError, TypeError, KeyError) as error:
+        raise Invalid("INVALID_PAYLOAD", f"The list node {node.ref.digest} is malformed: {error}.") from None
+
+
+def _part(part: Any) -> Part:
+    if isinstance(part, str | StateRef | Span):
+        return part
+    return msgspec.convert(part, Span) if "span" in part else msgspec.convert(part, StateRef)
+
+
+def _spans(parts: list[Part]) -> set[Span]:
+    return {part for part in parts if isinstance(part, Span)}
+
+
+def _length(part: Part) -> int:
+    return part.length if isinstance(part, Span) else 1
