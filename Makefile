@@ -21,7 +21,8 @@ lint: .venv/installed-dev
 stress: .venv/installed-dev
 	$(BIN)/pytest -q --stress
 
-bench: .venv/installed-dev
+# Also needs Debian's borgbackup, curl, git, ostree, restic and time.
+bench: .venv/installed-dev .venv-peers/installed
 	$(BIN)/python -m benchmarks $(ONLY)
 
 .venv/installed: pyproject.toml
@@ -33,3 +34,8 @@ bench: .venv/installed-dev
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed
+
+.venv-peers/installed:
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install --quiet disk-objectstore mlflow
+	touch $@

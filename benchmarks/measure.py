@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+PEERS_BIN = Path(__file__).parent.parent / ".venv-peers" / "bin"
+
 
 class Cost(NamedTuple):
     seconds: float
