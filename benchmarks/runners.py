@@ -20,9 +20,8 @@ def runner(url, token, work, turns, barrier):
     messages = []
     for number in range(turns):
         (work / "notes.txt").write_text(f"{work} {number}")
-        del messages[
-            : len(messages) if number % RUN_LENGTH == 0 else 0
-        ]  # The same sizes, however many runners share the turns.
+        if number % RUN_LENGTH == 0:  # The same sizes, however many runners share the turns.
+            messages.clear()
         chat_turn(run, messages, *next(exchanges))
     barrier.wait()
 
@@ -57,6 +56,4 @@ def main():
             ["Runners", "Turns a second", "Against one"],
             [[runners, rate, f"{rate / rates[0]:.2f}x"] for runners, rate in zip((1, 8, 64), rates, strict=True)],
         )
-        print(
-            f"No request failed or was retried. Peak memory of a server process: {peak_mib(server.process.pid):.0f} MiB."
-        )
+        print(f"No request failed. Peak memory of a server process: {peak_mib(server.process.pid):.0f} MiB.")

@@ -7,14 +7,12 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from cas import durability
-from cas.blobs import CHUNK, Blob, FileContent, verified, wrong_digest
+from cas import durability, parallel
+from cas.blobs import Blob, FileContent, verified, wrong_digest
 from cas.references import Ref
 
 if TYPE_CHECKING:
@@ -62,21 +60,23 @@ class LocalBatch:
         self._root = os.open(area.root, os.O_RDONLY)
         self._staged: dict[str, str] = {}  # Address to temporary file.
         self._unsynced: list[int] = []
-        self._copies: list[Future[None]] = []
+        self._files: list[Blob] = []  # Read when the batch is sealed, on all cores if they are many.
+        self._folders: list[str] = []
 
     def add(self, blob: Blob) -> None:
         address = self._store.path(blob.ref)
         if address in self._staged:
             _check(blob)
             return
-        temporary = self._staged[address] = self._area.new_path()
-        sync_each = self._syncs_each()
-        if blob.ref.size > CHUNK and isinstance(blob.content, FileContent):
-            self._copies.append(self._threads.submit(self._stage, blob, address, temporary, sync_each))
+        self._staged[address] = self._area.new_path()
+        if isinstance(blob.content, FileContent):
+            self._files.append(blob)
         else:
-            self._stage(blob, address, temporary, sync_each)
+            self._stage(blob, self._unsynced)
 
-    def _stage(self, blob: Blob, address: str, temporary: str, sync_each: bool) -> None:
+    def _stage(self, blob: Blob, unsynced: list[int]) -> None:
+        address = self._store.path(blob.ref)
+        temporary = self._staged[address]
         if os.access(address, os.F_OK):
             # With a link of our own, it does not matter if the collector unlinks the address before we publish.
             with suppress(FileNotFoundError):
@@ -84,23 +84,37 @@ class LocalBatch:
                 _check(blob)
                 self._store.open(blob.ref, temporary).drain()
                 return
-        fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
-            for count, chunk in enumerate(verified(blob.ref, blob.chunks(), wrong_digest), 1):
-                durability.write_all(fd, chunk)
-                if count % 8 == 0:
-                    durability.start_writeback(fd)
-            if sync_each and len(self._unsynced) < _SYNC_EACH_UP_TO:
+        unsynced.append(fd := os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        for count, chunk in enumerate(verified(blob.ref, blob.chunks(), wrong_digest), 1):
+            durability.write_all(fd, chunk)
+            if count % 8 == 0:
                 durability.start_writeback(fd)
-                self._unsynced.append(os.dup(fd))
-            elif sync_each:
-                os.fsync(fd)
-        finally:
-            os.close(fd)
+        if not self._syncs_each():
+            os.close(unsynced.pop())
+        elif len(unsynced) > _SYNC_EACH_UP_TO:
+            _sync(unsynced)
+        else:
+            durability.start_writeback(fd)
 
-    @cached_property
-    def _threads(self) -> ThreadPoolExecutor:
-        return ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    def _stage_files(self) -> None:
+        shares = parallel.shares_of(self._files, [blob.ref.size for blob in self._files])
+        if len(shares) <= 1:
+            for blob in self._files:
+                self._stage(blob, self._unsynced)
+            return
+        for share in shares:  # Creating files in one folder would make the workers take turns.
+            os.mkdir(folder := self._area.new_path(), 0o700)
+            self._folders.append(folder)
+            self._staged |= {self._store.path(blob.ref): f"{folder}/{number}.tmp" for number, blob in enumerate(share)}
+        parallel.spread(self._stage_share, shares)
+
+    def _stage_share(self, blobs: Sequence[Blob]) -> None:
+        unsynced: list[int] = []
+        try:
+            for blob in blobs:
+                self._stage(blob, unsynced)
+        finally:
+            _sync(unsynced)
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         for ref in refs:
@@ -109,11 +123,9 @@ class LocalBatch:
 
     @contextmanager
     def sealed(self) -> Iterator[None]:
-        for copy in self._copies:
-            copy.result()
+        self._stage_files()
         if self._syncs_each():
-            for fd in self._unsynced:
-                os.fsync(fd)
+            _sync(self._unsynced)
         else:
             durability.sync_filesystem(self._root)
         with durability.locked(self._area.root, shared=True):
@@ -133,8 +145,6 @@ class LocalBatch:
             durability.sync_directory(folder)
 
     def close(self) -> None:
-        if self._copies:
-            self._threads.shutdown(cancel_futures=True)
         for fd in [self._root, *self._unsynced]:
             os.close(fd)
         for temporary in self._staged.values():
@@ -142,6 +152,14 @@ class LocalBatch:
                 os.unlink(temporary)
             except FileNotFoundError:
                 pass
+        for folder in self._folders:
+            os.rmdir(folder)
+
+
+def _sync(unsynced: list[int]) -> None:
+    while unsynced:
+        os.fsync(unsynced[0])
+        os.close(unsynced.pop(0))
 
 
 def _check(blob: Blob) -> None:

@@ -9,7 +9,7 @@ from cas.errors import Invalid
 from cas.references import MAX_SAFE_INTEGER, DataRef, Ref, StateRef, as_ref
 from versioning.jsontext import too_deep
 
-_encode_sorted = msgspec.json.Encoder(order="sorted").encode
+encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Survey:
@@ -63,7 +63,7 @@ def encode(value: Any, *, is_simple: bool) -> bytes:
     """The canonical text of a value that a `Survey` has passed."""
     try:
         if is_simple:
-            return _encode_sorted(value)
+            return encode_sorted(value)
         import rfc8785  # few records need it
 
         return rfc8785.dumps(_as_doubles(value))

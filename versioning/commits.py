@@ -21,6 +21,7 @@ from versioning.jsontext import printable
 from versioning.models import Run, Turn
 from versioning.past import PastAttempt, PastTurn
 from versioning.payloads.reader import PayloadReader
+from versioning.recent import RecentRecords
 
 _ADVANCE = """
 UPDATE versioning_run SET head = %s, turns = turns + 1, updated_at = %s, input_tokens = input_tokens + %s,
@@ -35,7 +36,6 @@ class _Position(NamedTuple):
     status: str
     epoch: int
     turns: int
-    first_turn: int
     head: Ref | None
 
 
@@ -44,48 +44,48 @@ def start_run(
     blobs: Iterable[Blob],
     *,
     start: StateRef,
-    session: str = "",
-    parent: str | None = None,
-    forked_from: str | None = None,
+    session: str,
+    parent: str | None,
+    forked_from: str | None,
+) -> Run:
+    with writing(project, blobs) as write:
+        return open_run(write, start=start, session=session, parent=parent, forked_from=forked_from)
+
+
+def open_run(
+    write: Write, *, start: StateRef, session: str = "", parent: str | None = None, forked_from: str | None = None
 ) -> Run:
     """Open the run that `start` describes. A fork's initial state follows a turn of `forked_from`."""
-    with writing(project, blobs) as write:
-        revision, state = steps.check_start(write, records.read_kind(write, start, kinds.TrajectoryStart))
-        name = check_run_name(revision.trajectory_id)
-        if existing := runs.runs_of(project).filter(name=name).first():
-            if existing.start != start:
-                raise Conflict(
-                    "RUN_EXISTS", f"This project already has a run {name!r}. Resume it, or choose another id."
-                )
-            return existing
-        if summaries.label(revision.agent_id) != revision.agent_id:
-            raise Invalid(
-                "INVALID_NAME", f"An agent's name is one line of at most {limits.NAME_CHARACTERS} characters."
-            )
-        origin = runs.get_run(project, forked_from) if forked_from else None
-        if state.predecessor != (runs.get_turn(origin, state.turn - 1).step if origin and state.turn else None) or (
-            state.turn and not origin
-        ):
-            raise Invalid(
-                "INVALID_STEP", "A run starts at turn 0 with no predecessor; a fork starts after a turn of its origin."
-            )
-        behavior = records.read_kind(write, revision.manifest, kinds.AgentManifest).behavior
-        refs.move_if_equals(write, refnames.run_start(name), None, start)
-        return Run.objects.create(
-            project=project,
-            name=name,
-            agent=revision.agent_id,
-            model=summaries.model_name(PayloadReader(write).load(behavior)),
-            session=session,
-            start=start,
-            head=state.predecessor,
-            turns=state.turn,
-            first_turn=state.turn,
-            forked_from=origin,
-            parent=runs.get_run(project, parent) if parent else None,
-            started_at=(now := timezone.now()),
-            updated_at=now,
-        )
+    project = write.project
+    revision, state = steps.check_start(write, records.read_kind(write, start, kinds.TrajectoryStart))
+    name = check_run_name(revision.trajectory_id)
+    if existing := runs.runs_of(project).filter(name=name).first():
+        if existing.start != start:
+            raise Conflict("RUN_EXISTS", f"This project already has a run {name!r}. Resume it, or choose another id.")
+        return existing
+    if summaries.label(revision.agent_id) != revision.agent_id:
+        raise Invalid("INVALID_NAME", f"An agent's name is one line of at most {limits.NAME_CHARACTERS} characters.")
+    origin = runs.get_run(project, forked_from) if forked_from else None
+    left = runs.get_turn(origin, state.turn - 1).step if origin and state.turn else None
+    if state.predecessor != left or (state.turn and not origin):
+        raise Invalid("INVALID_STEP", "A run starts at turn 0 with no predecessor, or as a fork of its origin's turn.")
+    behavior = records.read_kind(write, revision.manifest, kinds.AgentManifest).behavior
+    refs.move_if_equals(write, refnames.run_start(name), None, start)
+    return Run.objects.create(
+        project=project,
+        name=name,
+        agent=revision.agent_id,
+        model=summaries.model_name(PayloadReader(write).load(behavior)),
+        session=session,
+        start=start,
+        head=state.predecessor,
+        turns=state.turn,
+        first_turn=state.turn,
+        forked_from=origin,
+        parent=runs.get_run(project, parent) if parent else None,
+        started_at=(now := timezone.now()),
+        updated_at=now,
+    )
 
 
 def check_run_name(name: str) -> str:
@@ -99,8 +99,8 @@ def check_run_name(name: str) -> str:
 def commit_attempt(project: Project, blobs: Iterable[Blob], *, run: str, epoch: int, context: StateRef) -> None:
     """Root a model's input before the model is called."""
     with writing(project, blobs) as write:
-        attempt = PastAttempt(write, context, [])
-        steps.check_context(write, attempt.context, attempt.before.record)
+        attempt = PastAttempt(RecentRecords(write), context, [])
+        steps.check_context(attempt.source, attempt.context, attempt.before.record)
         _check_next(_position(write, run), epoch, attempt.before.record)
         refs.move(write, refnames.attempts(run, attempt.context.turn), context)
 
@@ -115,21 +115,23 @@ def commit_failure(project: Project, blobs: Iterable[Blob], *, run: str, epoch: 
 
 def commit_step(project: Project, blobs: Iterable[Blob], *, run: str, epoch: int, step: StateRef) -> None:
     with writing(project, blobs) as write:
-        past, position = PastTurn(write, step), _position(write, run)
-        if (
-            past.step.turn < position.turns
-            and Turn.objects.filter(run=position.pk, turn=past.step.turn, step=step).exists()
-        ):
-            return
-        steps.check_step(past)
-        _check_next(position, epoch, past.before.record)
-        refs.move_if_equals(
-            write, refnames.run_head(run), position.head if position.turns > position.first_turn else None, step
-        )
-        row = summaries.summarise(past, position.pk)
-        sql.insert(row)
-        model, now = summaries.model_name(past.model_result), sql.timestamp(timezone.now())
-        sql.query(_ADVANCE, step.to_line(), now, row.input_tokens, row.output_tokens, model, position.pk)
+        add_step(write, run=run, epoch=epoch, step=step)
+
+
+def add_step(write: Write, *, run: str, epoch: int, step: StateRef) -> None:
+    past, position = PastTurn(RecentRecords(write), step), _position(write, run)
+    if (
+        past.step.turn < position.turns
+        and Turn.objects.filter(run=position.pk, turn=past.step.turn, step=step).exists()
+    ):
+        return
+    steps.check_step(past)
+    _check_next(position, epoch, past.before.record)  # The compare of the compare-and-swap, under the project's lock.
+    refs.record_move(write, refnames.run_head(run), step)
+    row = summaries.summarise(past, position.pk)
+    sql.insert(row)
+    model, now = summaries.model_name(past.model_result), sql.timestamp(timezone.now())
+    sql.query(_ADVANCE, step.to_line(), now, row.input_tokens, row.output_tokens, model, position.pk)
 
 
 def finish_run(project: Project, *, run: str, epoch: int, status: str, error: str = "") -> Run:
@@ -154,7 +156,7 @@ def resume_run(project: Project, *, run: str, turns: int | None = None) -> Run:
 
 
 def _position(write: Write, name: str) -> _Position:
-    columns = "id, name, agent, status, epoch, turns, first_turn, head"
+    columns = "id, name, agent, status, epoch, turns, head"
     for *fields, head in sql.query(
         f"SELECT {columns} FROM versioning_run WHERE project_id = %s AND name = %s", write.project.pk, name
     ):

@@ -1,7 +1,7 @@
 """Records: canonical JSON with a kind, a schema version and the objects that they depend on."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -37,11 +37,22 @@ class Record(Blob, kw_only=True):
 def encode(kind: str, value: Any, dependencies: Iterable[RefLike] = ()) -> Record:
     """A record that depends on `dependencies` and on every reference inside `value`."""
     explicit = [ref if isinstance(ref, Ref) else dict(ref) for ref in dependencies]
-    found, given = canonical.Survey(value), canonical.Survey(explicit)
-    is_simple = found.is_simple and given.is_simple
+    found = canonical.Survey(value)
+    if found.is_simple and not explicit and not any(isinstance(ref, dict) for ref in found.refs):
+        return encode_simple(kind, value, cast("list[Ref]", found.refs))
+    is_simple = canonical.Survey(explicit).is_simple and found.is_simple
     by_text = {canonical.encode(ref, is_simple=is_simple): ref for ref in [*found.refs, *explicit]}
     listed = [by_text[text] for text in sorted(by_text)]
-    refs = [ref if isinstance(ref, Ref) else canonical.found_ref(ref) for ref in listed]
+    return _seal(kind, value, listed, list(map(canonical.found_ref, listed)), is_simple=is_simple)
+
+
+def encode_simple(kind: str, value: Any, refs: Iterable[Ref]) -> Record:
+    """For a caller that knows what a `canonical.Survey` would find: that `value` is simple, and holds just `refs`."""
+    listed = sorted(set(refs), key=canonical.encode_sorted)
+    return _seal(kind, value, listed, listed, is_simple=True)
+
+
+def _seal(kind: str, value: Any, listed: Sequence[Any], refs: list[Ref], *, is_simple: bool) -> Record:
     envelope = {"dependencies": listed, "kind": kind, "schemaVersion": SCHEMA_VERSION, "value": value}
     content = canonical.encode(envelope, is_simple=is_simple)
     limits.check(len(content), limits.RECORD_BYTES, "Bytes in a record")

@@ -38,14 +38,14 @@ def get(project: Project, name: str) -> Ref:
 def move(write: Write, name: str, target: StateRef) -> None:
     """Point `name` at `target`, wherever it pointed. Moving it to where it is adds no history."""
     if current(write.project, name) != target:
-        _record_move(write, name, target)
+        record_move(write, name, target)
 
 
 def move_if_equals(write: Write, name: str, expected: Ref | None, target: StateRef) -> None:
     """The compare-and-swap. `None` expects no such ref. A repeat of a move that was made succeeds."""
     found = current(write.project, name)
     if found == expected != target:
-        _record_move(write, name, target)
+        record_move(write, name, target)
     elif found != target:
         message = (
             f"{name} is at {found.digest if found else 'nothing'}, not {expected.digest if expected else 'nothing'}."
@@ -53,7 +53,8 @@ def move_if_equals(write: Write, name: str, expected: Ref | None, target: StateR
         raise Conflict("STALE_HEAD", message, current=found and found.to_json())
 
 
-def _record_move(write: Write, name: str, target: StateRef) -> None:
+def record_move(write: Write, name: str, target: StateRef) -> None:
+    """For a caller that has itself checked where the ref is."""
     row = (write.project.pk, name, target.to_line(), write.holding_id(target))
     sql.query(_SET_LIVE, *row)
     sql.query(_ADD_ENTRY, *row, sql.timestamp(timezone.now()))

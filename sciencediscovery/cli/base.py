@@ -2,8 +2,11 @@
 
 import functools
 import json
+import os
 import re
+import signal
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
+_CLEAR_LINE = "\x1b[K"
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -121,17 +125,25 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 @contextmanager
 def working(description: str) -> Iterator[Callable[[str], None]]:
-    """Show on a terminal that long work goes on. The block may update the text."""
-    if not sys.stderr.isatty():
-        yield lambda _text: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    """Show on a terminal that long work goes on. The block may update the text.
 
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task(safe(description), total=None)
-        yield lambda text: progress.update(task, description=safe(text))
+    A timer draws it, since a thread would keep `cas.parallel` from using processes.
+    """
+    texts, started = [description], time.monotonic()
+
+    def draw(*_signal: object) -> None:
+        line = f"{time.monotonic() - started:.0f} s  {safe(' '.join(texts[0].split()))}"
+        os.write(2, f"\r{line[: (os.get_terminal_size(2).columns or 80) - 1]}{_CLEAR_LINE}".encode())
+
+    if on_terminal := os.isatty(2):
+        signal.signal(signal.SIGALRM, draw)
+        signal.setitimer(signal.ITIMER_REAL, 0.5, 0.25)
+    try:
+        yield functools.partial(texts.__setitem__, 0)
+    finally:
+        if on_terminal:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            os.write(2, f"\r{_CLEAR_LINE}".encode())
 
 
 class _Main(click.Group):

@@ -10,7 +10,7 @@ from versioning import jsontext, records
 from versioning.kinds import Value
 from versioning.payloads.masking import Masker
 from versioning.payloads.sequences import Sequence
-from versioning.payloads.values import fingerprint, plain
+from versioning.payloads.values import block_mark, fingerprint, may_hold_reference, plain
 
 JSON = "application/vnd.sciencediscovery.payload.v1+json"
 
@@ -124,7 +124,7 @@ class TrackedList:
         slots: list[NewSlot] = []
         for index, start in enumerate(range(0, len(items), _BLOCK)):
             block = items[start : start + _BLOCK]
-            mark = fingerprint(block)
+            mark = block_mark(block)
             if mark is not None and index < len(self._marks) and mark == self._marks[index]:
                 slots += self.slots[start : start + _BLOCK]
                 mark = self._marks[index]
@@ -146,7 +146,7 @@ class TrackedList:
                 if stored != raw:
                     mark = None
             slots.append(slot)
-        return mark
+        return None if mark is None or may_hold_reference(mark) else mark
 
 
 def _key(mark: bytes) -> bytes:

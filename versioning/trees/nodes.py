@@ -58,7 +58,11 @@ def is_name(raw: bytes) -> bool:
 
 
 def encode_tree(entries: Mapping[bytes, Entry]) -> Record:
-    return records.encode_kind(WorkspaceTree([entries[name] for name in sorted(entries)]))
+    listed = [entries[name] for name in sorted(entries)]
+    refs = [
+        entry.content if isinstance(entry, File) else entry.tree for entry in listed if not isinstance(entry, Symlink)
+    ]
+    return records.encode_simple("WorkspaceTree", WorkspaceTree(listed), refs)
 
 
 def entries_of(record: Record) -> dict[bytes, Entry]:

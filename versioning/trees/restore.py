@@ -4,7 +4,9 @@ import os
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
+from cas import parallel
 from cas.blobs import ObjectSource, shown
 from cas.durability import write_all
 from cas.errors import Conflict, NoSpace
@@ -14,8 +16,6 @@ from versioning.trees.nodes import Directory, Entry, File, Symlink, decode_name
 from versioning.trees.reader import TreeReader
 from versioning.trees.scan import Scanner
 
-_AT_ONCE = 5_000
-
 
 def restore(source: ObjectSource, tree: StateRef, root: bytes, *, exclude: Sequence[str] = ()) -> None:
     """Make `root` match `tree`, without changing or deleting anything that is there.
@@ -23,16 +23,21 @@ def restore(source: ObjectSource, tree: StateRef, root: bytes, *, exclude: Seque
     Whatever `root` already holds must be in the tree just so, or be excluded. A failure removes what was written.
     """
     wanted = dict(TreeReader(source).walk(tree))
-    created = [] if os.path.isdir(root) else [(root, True)]
+    is_new = not os.path.isdir(root)
     os.makedirs(root, exist_ok=True)
     with workspace_lock(os.fsdecode(root), exclusive=True):
-        try:
+        if not is_new:
             _drop_present(wanted, root, exclude)
-            _write(source, wanted, root, created)
-        except BaseException:
-            for path, is_folder in reversed(created):
+        entries = [(root + b"/" + path, entry) for path, entry in wanted.items()]
+        try:
+            _write(source, entries, root)
+        except BaseException as error:
+            # A name that was taken is the one thing here that is not ours.
+            taken = (error.filename, error.filename2) if isinstance(error, FileExistsError) else ()
+            for path, entry in reversed([(root, Directory("", tree))] * is_new + entries):
                 with suppress(OSError):
-                    (os.rmdir if is_folder else os.unlink)(path)
+                    if path not in taken:
+                        (os.rmdir if isinstance(entry, Directory) else os.unlink)(path)
             raise
 
 
@@ -45,30 +50,34 @@ def _drop_present(wanted: dict[bytes, Entry], root: bytes, exclude: Sequence[str
                 fault = "differs from the recorded one" if entry else "is not in the recorded tree"
                 message = f"{shown(root + b'/' + path)} {fault}. Restore into an empty folder, or move it away."
                 raise Conflict("DESTINATION_NOT_EMPTY", message, path=shown(path))
+    # What is still wanted and yet exists is excluded, and stays as it is with all below it.
+    kept = tuple(path + b"/" for path in wanted if exclude and os.path.lexists(root + b"/" + path))
+    for path in [path for path in wanted if (path + b"/").startswith(kept)]:
+        del wanted[path]
 
 
-def _write(source: ObjectSource, wanted: dict[bytes, Entry], root: bytes, created: list[tuple[bytes, bool]]) -> None:
+def _write(source: ObjectSource, entries: list[tuple[bytes, Entry]], root: bytes) -> None:
     """Every call here fails on an existing name, and links come last, so nothing is ever written through one."""
-    files = [(root + b"/" + path, entry) for path, entry in wanted.items() if isinstance(entry, File)]
-    if (size := sum(entry.content.size for _path, entry in files)) > shutil.disk_usage(root).free:
-        raise NoSpace("DISK_FULL", f"The tree needs {size:,} bytes, more than {shown(root)} has free.")
-    for path, entry in wanted.items():
+    files = [(path, entry) for path, entry in entries if isinstance(entry, File)]
+    sizes = [entry.content.size for _path, entry in files]
+    if sum(sizes) > shutil.disk_usage(root).free:
+        raise NoSpace("DISK_FULL", f"The tree needs {sum(sizes):,} bytes, more than {shown(root)} has free.")
+    for path, entry in entries:
         if isinstance(entry, Directory):
-            os.mkdir(root + b"/" + path)
-            created.append((root + b"/" + path, True))
-    for start in range(0, len(files), _AT_ONCE):
-        part = files[start : start + _AT_ONCE]
-        for blob, (path, file) in zip(source.fetch([file.content for _path, file in part]), part, strict=True):
-            fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            created.append((path, False))
-            try:
-                for chunk in blob.chunks():
-                    write_all(fd, chunk)
-                if file.executable:
-                    os.fchmod(fd, 0o600 | file.executable)
-            finally:
-                os.close(fd)
-    for path, entry in wanted.items():
+            os.mkdir(path)
+    parallel.spread(partial(_write_files, source), parallel.shares_of(files, sizes))
+    for path, entry in entries:
         if isinstance(entry, Symlink):
-            os.symlink(decode_name(entry.target), root + b"/" + path)
-            created.append((root + b"/" + path, False))
+            os.symlink(decode_name(entry.target), path)
+
+
+def _write_files(source: ObjectSource, files: Sequence[tuple[bytes, File]]) -> None:
+    for blob, (path, file) in zip(source.fetch([file.content for _path, file in files]), files, strict=True):
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        try:
+            for chunk in blob.chunks():
+                write_all(fd, chunk)
+            if file.executable:
+                os.fchmod(fd, 0o600 | file.executable)
+        finally:
+            os.close(fd)

@@ -1,28 +1,39 @@
 """From a directory to a tree. Scanning only reads: it is for the caller to store what it finds."""
 
-import hashlib
 import os
-import stat
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import msgspec
 
 from cas import limits
-from cas.blobs import CHUNK, Blob, FileContent, file_changed, shown
+from cas.blobs import Blob, FileContent, file_changed, shown
 from cas.errors import Invalid
 from cas.references import BYTES, DataRef, StateRef
 from versioning.kinds import Fidelity
 from versioning.records import Record
+from versioning.trees.hashing import Stamp, hash_files, stamp_of
 from versioning.trees.nodes import Directory, Entry, File, Symlink, encode_name, encode_tree
 
 # Some filesystems stamp times in whole seconds. A file this much older than its hash cannot change unnoticed.
 _SETTLED_NS = 2_000_000_000
 
-# Device, inode, size, mtime and ctime.
-Stamp = tuple[int, int, int, int, int]
-StatCache = dict[bytes, tuple[Stamp, File]]
+
+class Trusted(msgspec.Struct, array_like=True):
+    """The settled files of one directory, as they were when they were hashed."""
+
+    names: list[bytes]
+    stamps: list[Stamp]
+    entries: list[File]
+
+    def add(self, name: bytes, stamp: Stamp, entry: File) -> None:
+        self.names.append(name)
+        self.stamps.append(stamp)
+        self.entries.append(entry)
+
+
+StatCache = dict[bytes, Trusted]
 
 
 class Folder(msgspec.Struct):
@@ -48,9 +59,10 @@ class Snapshot(msgspec.Struct):
 class _Listing(msgspec.Struct):
     path: bytes
     stamp: Stamp
-    entries: dict[bytes, Entry] = {}
-    hashing: dict[bytes, Future[File]] = {}
+    files: list[bytes] = []
+    links: dict[bytes, Entry] = {}
     subfolders: list[bytes] = []
+    excluded: list[bytes] = []
 
 
 def check_workspace(workspace: str | os.PathLike[str], data_dir: str | os.PathLike[str] | None) -> bytes:
@@ -79,6 +91,7 @@ class Scanner:
         self._patterns = list(exclude)
         self._trust_stat = trust_stat
         self._folders: dict[bytes, Folder] = {}
+        self._settled_listings: dict[bytes, _Listing] = {}
         self._spec = None
         if self._patterns:
             from pathspec import GitIgnoreSpec  # slow to import
@@ -88,97 +101,94 @@ class Scanner:
             except ValueError as error:
                 raise Invalid("INVALID_PATTERN", f"{error}.") from None
 
-    def scan(self) -> Snapshot:
-        self._settled_before = time.time_ns() - _SETTLED_NS
-        self._next_cache: StatCache = {}
-        self._excluded: list[bytes] = []
-        self._trusted = 0
-        self._threads = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+    def scan(self, meanwhile: Callable[[], object] | None = None) -> Snapshot:
+        """If there is enough to hash for other processes to help, this one calls `meanwhile` first."""
+        settled = time.time_ns() - _SETTLED_NS if self._trust_stat else 0
         try:
-            folders = self._close(self._list_all())
+            listings = self._list_all()
+            cache = {listing.path: self._still_trusted(listing) for listing in listings}
+            trusted = sum(len(files.names) for files in cache.values())
+            entries = {
+                path: dict[bytes, Entry](zip(files.names, files.entries, strict=True)) for path, files in cache.items()
+            }
+            unknown = [
+                (listing.path, name)
+                for listing in listings
+                if len(listing.files) > len(known := entries[listing.path])
+                for name in listing.files
+                if name not in known
+            ]
+            hashes = hash_files([path + b"/" + name for path, name in unknown], meanwhile)
+            for (path, name), (digest, stamp) in zip(unknown, hashes, strict=True):
+                entry = entries[path][name] = File(
+                    encode_name(name), DataRef(digest, stamp[0], BYTES), stamp[1] & 0o111
+                )
+                if settled and _changed_at(stamp) < settled:
+                    cache[path].add(name, stamp, entry)
+            self._folders = self._close(listings, entries)
         except (FileNotFoundError, NotADirectoryError) as error:
             raise file_changed(error.filename) from None
-        finally:
-            self._threads.shutdown(cancel_futures=True)
-        self._folders, self.stat_cache = folders, self._next_cache
-        return Snapshot(list(folders.values()), self._fidelity())
+        self.stat_cache = cache
+        self._settled_listings = {listing.path: listing for listing in listings if _changed_at(listing.stamp) < settled}
+        return Snapshot(list(self._folders.values()), self._fidelity(listings, trusted))
 
     def _list_all(self) -> list[_Listing]:
         listings, pending, count = [], [self.root], 0
         while pending:
-            listing = self._list(pending.pop())
-            listings.append(listing)
+            listings.append(listing := self._list(pending.pop()))
             pending += (listing.path + b"/" + name for name in listing.subfolders)
-            count += len(listing.entries) + len(listing.subfolders)
+            count += len(listing.files) + len(listing.links) + len(listing.subfolders)
             limits.check(count, limits.TREE_ENTRIES, "Entries in a workspace")
             limits.check(listing.path.count(b"/", len(self.root)), limits.TREE_DEPTH, "Depth of a workspace")
         return listings
 
     def _list(self, path: bytes) -> _Listing:
-        listing = _Listing(path, _stamp(os.lstat(path)))
+        listing = _Listing(path, stamp_of(os.lstat(path)))
+        if (known := self._settled_listings.get(path)) and known.stamp == listing.stamp:
+            return known
         with os.scandir(path) as found:
             for item in found:
-                is_folder = item.is_dir(follow_symlinks=False)
-                if self._spec and self._spec.match_file(os.fsdecode(item.path[len(self.root) + 1 :]) + "/" * is_folder):
-                    self._excluded.append(item.path[len(self.root) + 1 :])
-                elif is_folder:
-                    listing.subfolders.append(item.name)
+                if self._spec and self._spec.match_file(
+                    os.fsdecode(item.path[len(self.root) + 1 :]) + "/" * item.is_dir(follow_symlinks=False)
+                ):
+                    listing.excluded.append(item.path[len(self.root) + 1 :])
                 elif item.is_file(follow_symlinks=False):
-                    self._add_file(listing, item.name, item.path)
+                    listing.files.append(item.name)
+                elif item.is_dir(follow_symlinks=False):
+                    listing.subfolders.append(item.name)
                 elif item.is_symlink():
-                    listing.entries[item.name] = Symlink(encode_name(item.name), encode_name(os.readlink(item.path)))
+                    listing.links[item.name] = Symlink(encode_name(item.name), encode_name(os.readlink(item.path)))
                 else:
                     message = f"{shown(item.path)} is a FIFO, socket or device. Remove it or exclude it."
                     raise Invalid("SPECIAL_FILE", message, path=shown(item.path))
         return listing
 
-    def _add_file(self, listing: _Listing, name: bytes, path: bytes) -> None:
-        if (cached := self.stat_cache.get(path)) and cached[0] == _stamp(os.lstat(path)):
-            self._next_cache[path] = cached
-            self._trusted += 1
-            listing.entries[name] = cached[1]
-        elif entry := self._hash(name, path, CHUNK):
-            listing.entries[name] = entry
-        else:
-            listing.hashing[name] = self._threads.submit(self._hash_large, name, path)
-
-    def _hash_large(self, name: bytes, path: bytes) -> File:
-        entry = self._hash(name, path, None)
-        assert entry
-        return entry
-
-    def _hash(self, name: bytes, path: bytes, up_to: int | None) -> File | None:
-        """The file's entry, or None if it has more than `up_to` bytes."""
-        fd = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    def _still_trusted(self, listing: _Listing) -> Trusted:
+        """Those of the directory's files whose stamps are as they were. Where all are, that is found without a loop."""
+        kept = Trusted([], [], [])
+        if not (cached := self.stat_cache.get(listing.path)) or not cached.names:
+            return kept
+        fd = os.open(listing.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            before = os.fstat(fd)
-            if not stat.S_ISREG(before.st_mode):
-                raise file_changed(path)
-            left, hasher = before.st_size, hashlib.sha256()
-            if up_to is not None and left > up_to:
-                return None
-            while left and (chunk := os.read(fd, min(left, CHUNK))):
-                hasher.update(chunk)
-                left -= len(chunk)
-            if left or (stamp := _stamp(before)) != _stamp(os.fstat(fd)):
-                raise file_changed(path)
+            stamps = list(map(stamp_of, map(partial(os.lstat, dir_fd=fd), listing.files)))
         finally:
             os.close(fd)
-        entry = File(
-            encode_name(name), DataRef("sha256:" + hasher.hexdigest(), before.st_size, BYTES), before.st_mode & 0o111
-        )
-        if self._trust_stat and max(before.st_mtime_ns, before.st_ctime_ns) < self._settled_before:
-            self._next_cache[path] = (stamp, entry)
-        return entry
+        if stamps == cached.stamps and listing.files == cached.names:
+            return cached
+        before = dict(zip(cached.names, zip(cached.stamps, cached.entries, strict=True), strict=True))
+        for name, stamp in zip(listing.files, stamps, strict=True):
+            if name in before and before[name][0] == stamp:
+                kept.add(name, *before[name])
+        return kept
 
-    def _close(self, listings: list[_Listing]) -> dict[bytes, Folder]:
+    def _close(self, listings: list[_Listing], files: dict[bytes, dict[bytes, Entry]]) -> dict[bytes, Folder]:
         folders: dict[bytes, Folder] = {}
         for listing in reversed(listings):
-            entries = listing.entries
-            entries |= {name: future.result() for name, future in listing.hashing.items()}
+            entries = files[listing.path]
+            entries |= listing.links
             for name in listing.subfolders:
                 entries[name] = Directory(encode_name(name), folders[listing.path + b"/" + name].record.ref)
-            if _stamp(os.lstat(listing.path)) != listing.stamp:
+            if stamp_of(os.lstat(listing.path)) != listing.stamp:
                 raise file_changed(listing.path)
             known = self._folders.get(listing.path)
             folders[listing.path] = (
@@ -186,18 +196,22 @@ class Scanner:
             )
         return folders
 
-    def _fidelity(self) -> list[Fidelity]:
+    def _fidelity(self, listings: list[_Listing], trusted: int) -> list[Fidelity]:
         notes = []
         if self._patterns:
-            names = ", ".join(shown(path) for path in sorted(self._excluded)[:10]) or "nothing"
-            more = f" and {len(self._excluded) - 10:,} more" if len(self._excluded) > 10 else ""
-            detail = f"The patterns {self._patterns} left out {names}{more}."
-            notes.append(Fidelity(component="workspace", fidelity="excluded", detail=detail, patterns=self._patterns))
+            excluded = sorted(path for listing in listings for path in listing.excluded)
+            names = ", ".join(map(shown, excluded[:10])) or "nothing"
+            more = f" and {len(excluded) - 10:,} more" if len(excluded) > 10 else ""
+            notes.append(
+                Fidelity(
+                    "workspace", "excluded", f"The patterns {self._patterns} left out {names}{more}.", self._patterns
+                )
+            )
         if self._trust_stat:
-            detail = f"Files with unchanged size, times and inode, and so not read again: {self._trusted:,}."
-            notes.append(Fidelity(component="workspace", fidelity="trusted-stat", detail=detail))
+            detail = f"Files with unchanged size, times and inode, and so not read again: {trusted:,}."
+            notes.append(Fidelity("workspace", "trusted-stat", detail))
         return notes
 
 
-def _stamp(status: os.stat_result) -> Stamp:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _changed_at(stamp: Stamp) -> int:
+    return max(stamp[2], stamp[3])

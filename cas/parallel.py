@@ -1,0 +1,112 @@
+"""Spreading work on many files over the machine's cores.
+
+Small files keep Python busy between system calls, so threads gain little on them and processes do.
+"""
+
+import os
+import pickle
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, BinaryIO, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Handling one more file costs about as much as handling this many more bytes.
+FILE_WEIGHT = 32 << 10
+WORTH_SPREADING = 24 << 20
+_SHARE = 4 << 20
+_MOST_SHARES = 1024  # Their numbers must fit in a pipe.
+
+
+def cores() -> int:
+    return min(8, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
+
+
+def shares_of(items: Sequence[Item], sizes: Sequence[int]) -> list[Sequence[Item]]:
+    """`items` in order, cut into parts of similar cost. Work that is too small to spread stays in one."""
+    total = sum(sizes) + FILE_WEIGHT * len(items)
+    if total < WORTH_SPREADING:
+        return [items] if items else []
+    shares, start, weight, limit = [], 0, 0, max(_SHARE, total // (_MOST_SHARES - 1) + 1)
+    for end, size in enumerate(sizes, 1):
+        weight += size + FILE_WEIGHT
+        if weight >= limit or end == len(items):
+            shares.append(items[start:end])
+            start, weight = end, 0
+    return shares
+
+
+def spread(
+    work: Callable[[Item], Result], shares: Sequence[Item], meanwhile: Callable[[], object] | None = None
+) -> list[Result]:
+    """`map(work, shares)`. It may run in forked children, so `work` must return whatever it has to tell.
+
+    While they start on it, this process calls `meanwhile`, and then joins in.
+    """
+    if len(shares) <= 1 or cores() == 1:
+        return list(map(work, shares))
+    # Forking is safe only for a process with one thread.
+    if sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1:
+        return _in_processes(work, shares, meanwhile)
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(min(cores(), 4)) as threads:
+        return list(threads.map(work, shares))
+
+
+def _in_processes(
+    work: Callable[[Item], Result], shares: Sequence[Item], meanwhile: Callable[[], object] | None
+) -> list[Result]:
+    queue, feed = os.pipe()
+    os.write(feed, b"".join(index.to_bytes(2) for index in range(len(shares))))
+    os.close(feed)
+
+    def take_shares() -> dict[int, Result]:
+        return {index: work(shares[index]) for index in _numbers(queue)}
+
+    children: dict[int, BinaryIO] = {}
+    try:
+        children.update(_fork(take_shares, queue) for _ in range(min(cores(), len(shares)) - 1))
+        if meanwhile:
+            meanwhile()
+        results = take_shares()
+        for pipe in children.values():
+            answer = pipe.read()
+            outcome = pickle.loads(answer) if answer else ChildProcessError("A worker process was killed")  # noqa: S301
+            if isinstance(outcome, BaseException):
+                raise outcome
+            results |= outcome
+        return [results[index] for index in range(len(shares))]
+    finally:
+        os.close(queue)
+        for pid, pipe in children.items():
+            pipe.close()
+            with suppress(ProcessLookupError, ChildProcessError):
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+
+def _numbers(queue: int) -> Iterator[int]:
+    while taken := os.read(queue, 2):
+        yield int.from_bytes(taken)
+
+
+def _fork(task: Callable[[], Any], queue: int) -> tuple[int, BinaryIO]:
+    reading, writing = os.pipe()
+    if pid := os.fork():
+        os.close(writing)
+        return pid, open(reading, "rb")
+    try:
+        os.close(reading)  # So that the write fails, rather than waits for ever, if the parent is gone.
+        try:
+            outcome = task()
+        except BaseException as error:  # noqa: BLE001 - the parent raises it
+            outcome = error
+            os.read(queue, 2 * _MOST_SHARES)  # Spare the others the rest.
+        with open(writing, "wb") as pipe:
+            pickle.dump(outcome, pipe)
+    finally:
+        os._exit(0)
