@@ -5,19 +5,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from cas.references import Ref, ref_from_line
 
+_ADD = "INSERT OR IGNORE INTO trail VALUES (?, ?)"
+
 
 class Trail:
     """A set of references in the order of their arrival. Each remembers the one that led to it."""
 
     def __init__(self) -> None:
         # An empty name gives a private database that spills into a temporary file.
-        self._database = sqlite3.connect("", check_same_thread=False)
+        self._database = sqlite3.connect("")
         self._database.execute("CREATE TABLE trail (ref TEXT UNIQUE, parent TEXT)")
 
-    def add(self, ref: Ref, parent: Ref | None = None) -> bool:
+    def add(self, ref: Ref) -> bool:
         """Whether the reference is new."""
-        row = ref.to_line(), parent and parent.to_line()
-        return self._database.execute("INSERT OR IGNORE INTO trail VALUES (?, ?)", row).rowcount == 1
+        return self._database.execute(_ADD, (ref.to_line(), None)).rowcount == 1
+
+    def add_all(self, refs: Iterable[Ref], parent: Ref | None = None) -> None:
+        line = parent and parent.to_line()
+        self._database.executemany(_ADD, ((ref.to_line(), line) for ref in refs))
 
     def parent(self, ref: Ref) -> Ref | None:
         [(line,)] = self._database.execute("SELECT parent FROM trail WHERE ref = ?", (ref.to_line(),))

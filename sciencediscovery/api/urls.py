@@ -8,6 +8,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 
 from sciencediscovery.api.base import no_route
 from sciencediscovery.api.blobs import BlobView, DownloadView
+from sciencediscovery.api.exchange import ExportView, ImportView
 from sciencediscovery.api.views import view_of
 from sciencediscovery.operations import Operation, all_operations
 
@@ -29,6 +30,8 @@ def _operation_patterns() -> list[URLPattern]:
 urlpatterns = [
     path(_PROJECT + "blobs/<str:pool>/<str:digest>", BlobView.as_view()),
     path(_PROJECT + "batch/download", DownloadView.as_view()),
+    path(_PROJECT + "runs/<str:run>/oci", ExportView.as_view(), name="export-oci"),
+    path(_PROJECT + "imports/oci", ImportView.as_view()),
     *_operation_patterns(),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("docs/", SpectacularSwaggerSplitView.as_view(url_name="schema"), name="api-docs"),

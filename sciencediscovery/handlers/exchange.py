@@ -1,0 +1,17 @@
+"""The two ends of moving runs between stores."""
+
+from sciencediscovery.exchange import contents
+from sciencediscovery.handlers import Caller, handles
+from sciencediscovery.operations import exchange as ops
+
+
+@handles
+def get_contents(op: ops.GetContents, caller: Caller) -> ops.Contents:
+    return contents.describe(caller.project, op.run)
+
+
+@handles
+def commit_import(op: ops.CommitImport, caller: Caller) -> ops.ImportedRuns:
+    outcomes = (contents.compare if op.dry_run else contents.install)(caller.project, op.contents)
+    first, *subagents = outcomes
+    return ops.ImportedRuns([first], subagents, outcomes)
