@@ -91,7 +91,7 @@ def test_a_fork_opens_where_it_differs_and_not_where_it_left(project):
         ({"said": "no"}, {"reply": ["content"]}),
         ({"state": 4.0}, {"state": ["n"]}),
         ({"temperature": 1}, {"model_input": ["temperature"]}),
-        ({"args": {"id": 9}}, {"reply": ["tool_calls[0].function.arguments"], "tool_results": ["[0].args.id"]}),
+        ({"args": {"id": 9}}, {"reply": ["tool_calls[0].function.arguments.id"], "tool_results": ["[0].args.id"]}),
         ({"edit": lambda messages: messages[0].update(content="Plot.")}, {"model_input": ["messages[0].content"]}),
         ({"edit": lambda messages: messages.append({"content": "Hurry."})}, {"model_input": ["messages[9]"]}),
         ({"edit": lambda messages: messages.pop(3)}, {"model_input": ["messages[3]"]}),

@@ -57,12 +57,14 @@ def _report(found: "Comparison") -> Iterator[str]:
             yield f"\n{title}"
             for change in changes:
                 yield from _value_lines(change)
+    above = {file.path: (file.old, file.new) for file in found.files}
     for title, files in (("Files", found.files), ("Files at the end of each run", found.files_at_end)):
         if files:
             yield f"\n{title}"
         for file in files or ():
             yield f"  {file.kind} {file.path}{_nature(file.old, file.new)}"
-            yield from _content_lines(file)
+            is_repeat = files is not found.files and above.get(file.path) == (file.old, file.new)
+            yield from ["    As above."] if is_repeat else _content_lines(file)
     if found.content:
         yield from _content_lines(found.content)
     if found.scores:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
@@ -17,8 +18,11 @@ from versioning.trees.nodes import File
 from versioning.trees.reader import TreeReader
 
 _SYSTEM_PROMPTS = ("system", "instructions", "systemPrompt", "system_instruction")
-_TEXT_FIELDS = ("text", "thinking", "refusal")
-_MEDIA = {"image", "image_url", "input_image", "input_audio", "base64", "redacted_thinking", "image_generation_call"}
+_TEXT_BLOCKS = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "thinking")
+# A data URL, or bare base64. That has digits and both cases, which a gene or a protein does not.
+_is_encoded = re.compile(
+    r"data:[^,\s]{0,200};base64,|(?=.{0,99}[0-9])(?=.{0,99}[a-z])(?=.{0,99}[A-Z])[\w+/-]{256}", re.ASCII
+).match
 _STRUCTURE = ("role", "type", "status", "name", "cache_control", "index")
 # Enough of a file's digest to tell it from any other.
 DIGEST_DIGITS = 16
@@ -135,10 +139,9 @@ def _readable(value: Any) -> str:
 
 def _lines(value: Any, key: str) -> Iterator[str]:
     if isinstance(value, dict):
-        kind = value.get("type")
-        if isinstance(kind, str) and (texts := [value[name] for name in _TEXT_FIELDS if name in value]):
-            yield from _lines(texts, key)
-        elif not (isinstance(kind, str) and kind in _MEDIA):
+        if value.get("type") in _TEXT_BLOCKS and (text := value.get("text", value.get("thinking"))) is not None:
+            yield from _lines(text, key)
+        else:
             yield from [key.rstrip()] if key else []
             for name, item in value.items():
                 yield from _lines(item, f"{name}: ")
@@ -147,7 +150,7 @@ def _lines(value: Any, key: str) -> Iterator[str]:
         for item in value:
             yield from _lines(item, "")
     elif isinstance(value, str):
-        yield key + ("" if value.startswith("data:") and ";base64," in value[:200] else value)
+        yield key + ("" if _is_encoded(value) else value)
     elif isinstance(value, int | float) or (value is None and key):
         yield key + json.dumps(value)
 

@@ -1,15 +1,16 @@
 """Two turns, states, trees or objects, compared part by part."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
 from cas.blobs import ObjectSource
-from cas.errors import Damaged, Invalid, NotFound
+from cas.errors import Damaged, Invalid, NotFound, TooLarge
 from cas.references import Ref, StateRef
-from versioning import kinds, records
+from versioning import jsontext, kinds, records
 from versioning.diffs.files import ContentDiff, FileChange, diff_contents, diff_trees
 from versioning.diffs.lines import SHOWN_LINES
 from versioning.diffs.lists import Lists
@@ -104,8 +105,8 @@ def compare(
         found.behavior = found.attempt("behavior", partial(_behavior, source, payloads, a.state, b.state))
         found.state = found.attempt("state", partial(_state, a.state, b.state))
     if (left := a.turn) and (right := b.turn):
-        found.model_input = found.attempt("model_input", lambda: _input(payloads, lists, left, right, known))
-        found.reply = found.attempt("reply", lambda: _reply(left.reply, right.reply))
+        found.model_input = found.attempt("model_input", lambda: _opened(_input(payloads, lists, left, right, known)))
+        found.reply = found.attempt("reply", lambda: _opened(_reply(left.reply, right.reply)))
         found.tool_results = found.attempt("tool_results", lambda: diff_values(left.tool_results, right.tool_results))
     return found
 
@@ -140,6 +141,16 @@ def _behavior(source: ObjectSource, payloads: PayloadReader, a: PastState, b: Pa
 
 def _state(a: PastState, b: PastState) -> Iterable[ValueChange]:
     return [] if slot_key(a.record.runtime) == slot_key(b.record.runtime) else diff_values(a.state, b.state)
+
+
+def _opened(changes: Iterable[ValueChange]) -> Iterator[ValueChange]:
+    """OpenAI gives a call's arguments as JSON in a string. Their values say more than that one line does."""
+    for change in changes:
+        inner = []
+        if change.path[-1:] == ("arguments",) and isinstance(change.old, str) and isinstance(change.new, str):
+            with suppress(Invalid, TooLarge, RecursionError):
+                inner = list(diff_values(jsontext.parse(change.old), jsontext.parse(change.new), change.path))
+        yield from inner or [change]
 
 
 def _reply(old: list[Any], new: list[Any]) -> Iterable[ValueChange]:

@@ -67,7 +67,7 @@ def _side(caller: Caller, source: Reachable, side: Side) -> dict[str, Any]:
     def exchange() -> SafeString:
         past = PastTurn(source, as_state_ref(side.ref))
         reply = [] if past.model_result is None else dialects.reply_messages(past.model_result)
-        return Conversation(project).exchange(reply, past.tool_results)
+        return Conversation(project, prose=True).exchange(reply, past.tool_results)
 
     if side.run is None:
         return {"side": side, "url": links.record(project, side.ref)}
