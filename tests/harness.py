@@ -22,7 +22,8 @@ COMMAND = [sys.executable, "-m", "sciencediscovery"]
 
 def environment(**variables):
     """For a child process: this checkout's code, and none of the developer's own settings."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("SCIENCEDISCOVERY_", "DJANGO_"))}
+    ignored = ("SCIENCEDISCOVERY_", "DJANGO_", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(ignored)}
     return (
         kept
         | {"PYTHONPATH": str(ROOT)}
