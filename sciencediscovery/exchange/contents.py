@@ -143,7 +143,7 @@ def _install(write: Write, plan: _Plan) -> Outcome:
             refs.move(write, name, target)
     rows = plan.chain.rows[known - plan.known :]
     for row in rows:
-        refs.move(write, refnames.run_head(entry.id), row.step)
+        refs.record_move(write, refnames.run_head(entry.id), row.step)
     chains.advance(run, rows)
 
     # The run was exported after its last turn, and again when it had ended. Nobody has taken it up here.

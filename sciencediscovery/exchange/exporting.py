@@ -93,7 +93,7 @@ def _owner(record: records.Record) -> str:
     if record.kind in ("AgentStateSnapshot", "TrajectoryStep"):
         return f"{value.get('trajectoryId')}@{value.get('turn')}"
     if record.kind == "ArtifactVersion":
-        return f"artifact {value.get('name')}"
+        return f"artifact {value.get('logical_path')}"
     return ""
 
 

@@ -116,11 +116,7 @@ class Claims:
     def _record_moves(self, write: Write) -> None:
         for move in self._moves:
             if not self._is_recorded(move):
-                # The original also logs a move to where the ref already is.
-                if refs.current(self._project, move.name) == move.target:
-                    sql.insert(refs.history(self._project, move.name).latest("id"))
-                else:
-                    refs.move(write, move.name, move.target)
+                refs.record_move(write, move.name, move.target)
                 self._report.ref_moves += 1
 
     def _is_recorded(self, move: Move) -> bool:
