@@ -201,6 +201,7 @@ def test_stretches_turn_one_stored_list_into_the_other(old, added, start, data):
         old[at : at + removed] = reader.load_many(items)
     assert old == new
     assert reader.load_many(lists.items(slots[1], start)) == new[start:]
+    assert reader.load_many(lists.items(slots[1], start, start + len(added))) == new[start : start + len(added)]
 
 
 def test_the_end_of_a_long_list_is_compared_without_reading_the_rest():

@@ -11,7 +11,7 @@ from versioning.diffs.files import FileChange
 
 HitKind = Literal["message", "tool", "result", "path", "artifact", "run", "digest"]
 KINDS: tuple[HitKind, ...] = get_args(HitKind)
-QUERY_CHARACTERS = 1_000
+QUERY_CHARACTERS = 300  # In any script, that fits the request line that a server takes.
 
 
 class Side(msgspec.Struct):

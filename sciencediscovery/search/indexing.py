@@ -24,7 +24,7 @@ from versioning.trees.reader import TreeReader
 UNREADABLE = (Damaged, Invalid, NotFound, TooLarge)
 
 # These bound how long a runner's commit may wait for the write.
-_BATCH_TURNS, _BATCH_CHARACTERS = 100, 500_000
+_BATCH_TURNS, _BATCH_CHARACTERS = 40, 150_000
 _RETRY_AFTER = timedelta(minutes=1)
 
 _TEXT_IDS = 'SELECT "key", id FROM search_text WHERE project_id = %s AND "key" IN ({})'

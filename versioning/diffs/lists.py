@@ -1,5 +1,6 @@
 """Stored lists, compared and sliced without opening the nodes that do not matter."""
 
+from bisect import bisect_left, bisect_right
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -54,21 +55,21 @@ class Lists:
             for gap in gaps(before, after)
         ]
 
-    def items(self, slot: Any, start: int = 0) -> list[Any]:
-        """The slots of a list's items, from position `start` on."""
-        return self._items(self._top(slot), start)
+    def items(self, slot: Any, start: int = 0, stop: int | None = None) -> list[Any]:
+        """The slots of a list's items, from position `start` to before `stop`."""
+        return self._items(self._top(slot), start, None if stop is None else max(stop - start, 0))
 
     def length(self, slot: Any) -> int:
         return sum(map(_length, self._top(slot)))
 
-    def _items(self, parts: list[Part], start: int) -> list[Any]:
+    def _items(self, parts: list[Part], start: int, count: int | None = None) -> list[Any]:
         opened = 0
         while True:
-            skipped = 0
-            while skipped < len(parts) and _length(parts[skipped]) <= start:
-                start -= _length(parts[skipped])
-                skipped += 1
-            if not (spans := _spans(parts := parts[skipped:])):
+            starts = [0, *accumulate(map(_length, parts))]
+            first = bisect_right(starts, start) - 1
+            parts = parts[first : None if count is None else bisect_left(starts, start + count)]
+            start -= starts[first]
+            if not (spans := _spans(parts)):
                 return parts
             parts = self._opened(parts, spans)
             limits.check(opened := opened + len(parts), _MOST_PARTS, "Parts of a list")
