@@ -6,7 +6,7 @@ from datetime import datetime
 from django.contrib.auth.models import Permission, User
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
 from cas.errors import Conflict, Invalid, NotFound
 from cas.models import Project
@@ -37,8 +37,8 @@ def create_token(project: Project | None, role: Role, *, name: str = "", expires
     return secret
 
 
-def revoke_token(token_or_prefix: str) -> None:
-    if not Token.objects.filter(prefix=token_or_prefix[:12]).update(revoked=True):
+def revoke_token(token_or_prefix: str, among: QuerySet[Token] | None = None) -> None:
+    if not (Token.objects if among is None else among).filter(prefix=token_or_prefix[:12]).update(revoked=True):
         raise NotFound("TOKEN_NOT_FOUND", "No token starts that way. `sciencediscovery token list` shows the prefixes.")
 
 
@@ -61,6 +61,21 @@ def reset_password(name: str) -> str:
 
 def set_role(name: str, project: Project, role: Role) -> None:
     Membership.objects.update_or_create(user=_get_user(name), project=project, defaults={"role": role})
+
+
+def remove_member(name: str, project: Project) -> None:
+    Membership.objects.filter(user=_get_user(name), project=project).delete()
+
+
+@transaction.atomic
+def set_rights(name: str, *, admin: bool, operator: bool, active: bool) -> None:
+    """A user who is not active cannot log in, and their sessions end."""
+    user = _get_user(name)
+    user.is_superuser, user.is_active = admin, active
+    user.save()
+    (user.user_permissions.add if operator else user.user_permissions.remove)(
+        Permission.objects.get(codename="operate")
+    )
 
 
 @transaction.atomic

@@ -27,8 +27,10 @@ def token_caller(secret: str) -> Caller:
     )
 
 
-def visible_projects(user: User) -> QuerySet[Project]:
-    return Project.objects.all() if user.is_superuser else Project.objects.filter(membership__user=user)
+def visible_projects(user: User, role: Role | None = None) -> QuerySet[Project]:
+    """With `role`, those in which the user has that very role. An admin maintains every project."""
+    wanted = {"membership__user": user} | ({"membership__role": role} if role else {})
+    return Project.objects.all() if user.is_superuser else Project.objects.filter(**wanted)
 
 
 def user_caller(user: User, project_name: str | None = None) -> Caller:

@@ -26,23 +26,25 @@ Json = dict[str, Any]
 class Conversation:
     """With `whole`, long text is not cut. With `prose`, the model's text is rendered as Markdown."""
 
-    def __init__(self, project: object, *, whole: bool = False, prose: bool = False) -> None:
+    def __init__(self, project: object, *, whole: bool = False, prose: bool = False, as_json: bool = False) -> None:
         self._project = project
         self._limit = None if whole else markup.SHOWN_CHARACTERS
         self._prose = prose
+        self._as_json = as_json
         self._tools: dict[str, str] = {}  # By call id, to name the results that follow.
         self._unanswered: list[ToolResult] | None = None
 
     def message(self, message: Any, *, mark: str = "", number: int | None = None, is_open: bool = True) -> SafeString:
         """`mark` is `added` or `dropped`. A closed message shows its first words."""
         role = role_of(message)
-        body = self.body(message)
+        body = self.json(message) if self._as_json else self.body(message)
         return format_html(
-            '<details class="message {} is-{}"{}><summary><span class="role">{}</span>{}'
+            '<details class="message {} is-{}"{}{}><summary><span class="role">{}</span>{}'
             '<span class="gist">{}</span><span class="position">{}</span></summary>'
             '<div class="body">{}</div></details>',
             role if role in _ROLES else "other",
             mark or "kept",
+            "" if number is None or mark == "dropped" else format_html(' id="m{}"', number),
             " open" * is_open,
             " ".join([role, *(self._tools.get(call, "") for call in dialects.answered_ids(message)[:3])]),
             format_html('<span class="badge {}">{}</span>', "good" if mark == "added" else "bad", mark) if mark else "",

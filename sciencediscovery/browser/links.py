@@ -59,6 +59,11 @@ def file(project: object, target: object, path: bytes | str = b"") -> str:
     return to("file", project, target, path) if path else to("files", project, target)
 
 
+def raw_path(path: bytes) -> str:
+    """To add to a folder's URL. A long listing has no time to reverse each entry's."""
+    return quote(_RawPath().to_url(path))
+
+
 def record(project: object, ref: Ref) -> str:
     """The page of any object, whether or not it is a record."""
     return to("record", project, ref.pool, ref.digest)

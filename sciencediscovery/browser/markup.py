@@ -117,7 +117,7 @@ def _as_ref(value: Any) -> Ref | None:
 
 
 def _cut_note() -> SafeString:
-    return SafeString('<p class="cut">This is only the beginning.</p>')
+    return SafeString('<p class="cut">This is only the beginning. <a href="?whole" data-whole>Show all</a></p>')
 
 
 @lru_cache(256)

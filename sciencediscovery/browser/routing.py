@@ -38,6 +38,7 @@ class Nav(NamedTuple):
 
     label: str
     order: int
+    roles: tuple[Role, ...] = ()  # In place of the page's role: any one of these.
 
 
 class Page(NamedTuple):
@@ -64,7 +65,7 @@ def page(
             caller = None
             try:
                 with store_errors():
-                    caller = rights.user_caller(cast("User", request.user), project)
+                    caller = rights.user_caller(user_of(request), project)
                     caller.require(role)
                     _refuse_nul(request)
                     return view(request, caller, **values)
@@ -75,6 +76,11 @@ def page(
         return view
 
     return register
+
+
+def user_of(request: HttpRequest) -> User:
+    """Every page is behind the login."""
+    return cast("User", request.user)
 
 
 def show(request: HttpRequest, caller: Caller | None, template: str, title: str, /, **context: Any) -> HttpResponse:
@@ -104,16 +110,16 @@ def frame(request: HttpRequest, caller: Caller | None) -> dict[str, Any]:
     guide = caller if caller and project else rights.user_caller(user, names[0] if names else None)
     here = guide.own_project and guide.own_project.name
     nav = []
-    for (label, _order), found in sorted(((p.nav, p) for p in PAGES if p.nav), key=lambda pair: pair[0].order):
+    for (label, _order, roles), found in sorted(((p.nav, p) for p in PAGES if p.nav), key=lambda pair: pair[0].order):
         in_project = found.route.startswith(_IN_PROJECT)
-        if (here or not in_project) and may(guide, found.role):
+        if (here or not in_project) and any(may(guide, role) for role in roles or [found.role]):
             url = reverse(f"admin:{found.name}", args=[here] if in_project else [])
             nav.append((label, url, request.path.startswith(url)))
     return {
         "caller": caller,
         "project": project,
         "is_maintainer": bool(caller and may(caller, Role.MAINTAINER)),
-        "bar": {"project": here, "projects": sorted(names), "nav": nav, "search": here and links.to("search", here)},
+        "bar": {"project": here, "projects": sorted(names), "nav": nav, "search": here and links.to("search")},
     }
 
 

@@ -12,6 +12,7 @@ from cas import blobs
 from cas.references import Ref
 from sciencediscovery.browser import links, markup, previews
 from sciencediscovery.browser.conversation import Conversation
+from sciencediscovery.config import DEFAULT_PROJECT
 
 register = template.Library()
 
@@ -52,9 +53,21 @@ def json(context: template.Context, value: Any, *, record: bool = False) -> str:
 
 
 @register.simple_tag
-def command(*words: object) -> str:
-    """A `sciencediscovery` command with a copy button. Each word is quoted for the shell."""
-    return copyable(shlex.join(["sciencediscovery", *map(str, words)]))
+def code(text: str, language: str) -> str:
+    return markup.code(text, language)
+
+
+@register.simple_tag
+def command(verb: str, *words: object, **options: object) -> str:
+    """A `sciencediscovery` command with a copy button, quoted for the shell. `project=` is left out if default."""
+    given = [str(word) for word in words]
+    flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
+    if str(options.get("project")) == DEFAULT_PROJECT:
+        del flags[(at := flags.index("--project")) : at + 2]
+    is_flag_like = options and any(word.startswith("-") for word in given)
+    return copyable(
+        shlex.join(["sciencediscovery", verb, *([*flags, "--", *given] if is_flag_like else given + flags)])
+    )
 
 
 @register.simple_tag

@@ -19,31 +19,67 @@ function copy(button) {
 addEventListener("click", ({ target }) => {
   if (target.matches("[data-theme]")) switchTheme();
   if (target.matches("[data-copy]")) copy(target);
+  if (target.matches("[data-whole]")) target.search = location.search + "&whole";
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
 });
+
+// Compare needs exactly two ticks.
+function countTicks() {
+  const form = document.querySelector("[data-ticks]");
+  if (form) document.querySelector(`button[form=${form.id}]`).disabled = form.querySelectorAll(":checked").length !== 2;
+}
+addEventListener("pageshow", countTicks);
+addEventListener("change", ({ target }) => {
+  countTicks();
+  if (target.matches("[data-submit] select")) target.form.submit();
+});
+
+// In a list, j and k move from row to row.
+function stepThroughRows(step) {
+  const rows = [...document.querySelectorAll("[data-row]")];
+  const at = rows.findIndex((link) => link.closest("tr").contains(document.activeElement));
+  rows[Math.max(at + step, 0)]?.focus();
+}
 
 // data-key="j ArrowRight" follows a link, or focuses a field.
 addEventListener("keydown", (event) => {
   if (event.key === "Escape") for (const menu of document.querySelectorAll(".menu[open]")) menu.open = false;
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=checkbox]), select, textarea")) return;
   const bound = [...document.querySelectorAll("[data-key]")].find((it) => it.dataset.key.split(" ").includes(event.key));
-  if (!bound) return;
+  if (!bound) return "jk".includes(event.key) && !document.querySelector("[data-steps]") && stepThroughRows(event.key === "j" ? 1 : -1);
   event.preventDefault();
   if (bound.matches("input")) bound.focus();
   else bound.click();
 });
+
+async function fetchPage(url) {
+  const response = await fetch(url).catch(() => null);
+  return response?.ok && new DOMParser().parseFromString(await response.text(), "text/html");
+}
+
+// A file's history comes a stretch of turns at a time, until there is a screenful or the run's start.
+async function lookFurther() {
+  const link = document.querySelector("[data-further]");
+  const older = link && link.closest("tbody").rows.length < 30 && (await fetchPage(link.href));
+  if (!older?.querySelector?.("#history")) return;
+  link.closest("tr").replaceWith(...older.querySelectorAll("#history > tr"));
+  lookFurther();
+}
+addEventListener("DOMContentLoaded", lookFurther);
 
 // An element with an id and data-live is fetched again for as long as it comes back with that attribute.
 async function refresh() {
   const live = [...document.querySelectorAll("[data-live]")];
   if (!live.length) return;
   const isBusy = document.hidden || !getSelection().isCollapsed;
-  const response = isBusy ? null : await fetch(location.href).catch(() => null);
-  if (response?.ok) {
-    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  const fresh = !isBusy && (await fetchPage(location.href));
+  if (fresh) {
     for (const old of live) {
       const next = fresh.getElementById(old.id);
-      if (!next || next.isEqualNode(old)) continue;
+      if (!next) continue;
+      const folds = next.querySelectorAll("details");
+      old.querySelectorAll("details").forEach((fold, at) => folds[at]?.toggleAttribute("open", fold.open));
+      if (next.isEqualNode(old)) continue;
       const focused = old.contains(document.activeElement) && document.activeElement.getAttribute("href");
       old.replaceWith(next);
       if (focused) next.querySelector(`[href="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
