@@ -169,3 +169,19 @@ def test_a_store_that_the_original_never_wrote_is_refused(local, tmp_path):
         adopt(local)
     assert "STORE_NOT_FOUND" in Cli(data_dir=tmp_path / "typo")("adopt", status=1).stderr
     assert not (tmp_path / "typo").exists()
+
+
+def test_an_adopted_run_moves_to_another_store(adopted, local, tmp_path):
+    for run in ("run-main-2", "run-main-1", "run-main-3"):
+        adopted.export_run(run, tmp_path / run)
+        local.import_path(tmp_path / run)
+        assert set(adopted.import_path(tmp_path / run).outcomes.values()) == {"unchanged"}
+    for run in adopted.runs():
+        assert (local.get_run(run.id), local.log(run.id)) == (run, adopted.log(run.id))
+
+
+def test_a_backup_has_the_legacy_objects_and_can_be_taken_before_adoption(original, expected, tmp_path):
+    Cli(data_dir=original)("backup", tmp_path / "copy")
+    report = adopt(copy := sd.connect(tmp_path / "copy"))
+    assert (report.pinned, report.legacy, report.damaged) == (1, 2, [])
+    check_refs(copy, expected)

@@ -241,6 +241,7 @@ def test_a_wrong_layer_with_right_digests_publishes_nothing(local, elsewhere, wo
         (lambda runs: runs[0].update(id="another"), "INVALID_EXPORT"),
         (lambda runs: runs[0].update(start=runs[0]["steps"][0]), "WRONG_RECORD_KIND"),
         (lambda runs: runs[0].update(evaluations=runs[0]["steps"]), "WRONG_RECORD_KIND"),
+        (lambda runs: runs[0].update(started_at="0001-01-01T00:00:00+05:00"), "INVALID_EXPORT"),
         (lambda runs: runs.append(runs[0]), "INVALID_EXPORT"),
     ],
 )

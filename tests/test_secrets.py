@@ -57,6 +57,7 @@ def test_a_secret_is_found_however_it_is_encoded(text):
         "OPENAI_API_KEY=your-api-key-goes-here\nHF_TOKEN=${HUGGING_FACE_HUB_TOKEN}",
         "API_KEY = os.environ.get('API_KEY')\npassword = read_password_from_v2(path)\nSECRET = settings.DJANGO_SECRET",
         "SSH_KEY=/home/lab/.ssh/id_ed25519\nTOKENIZER=bert-base-uncased-2024\nKEYBOARD=us-international-2024",
+        'LAYER_KEY = "normalised_counts"\n{"token_access_rate": 0.12345678901234567}',
         "INCHI_KEY=BSYNRYMUTXBXSQ-UHFFFAOYSA-N\n>peptide\nAKIAGLEKVLDGSTNPQRWY\n",
         f"task-{RANDOM} risk-assessment-for-the-2024-season sk-learn-style-estimators-in-2024",
         "postgres://lab:${PASSWORD}@db.example/results https://example.org:8443/a@b",

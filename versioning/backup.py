@@ -55,13 +55,14 @@ def back_up(data_dir: Path, destination: Path, progress: Callable[[str], None] =
     durability.make_directory(target.data_dir)
     with durability.locked(target.data_dir), _database_errors():
         reached = _claim(source, target)
+        target.clear_leftovers(dry_run=False)
         copy = _Copy(source, target, progress)
         copy.legacy()
         copy.pools()
         with closing(Original(source)) as original:
             adopted_up_to, lacks_rows = original.adopted_up_to, original.has_refs and not original.adopted_up_to
         with (
-            tempfile.TemporaryDirectory(dir=target.root) as folder,
+            tempfile.TemporaryDirectory(dir=target.root / "staging") as folder,
             closing(sqlite3.connect(f"{folder}/db")) as snapshot,
         ):
             durability.make_directory(source.root / "staging")

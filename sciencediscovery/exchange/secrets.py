@@ -49,9 +49,9 @@ _INNOCENT = frozenset(
     {"public", "gpg", "cache", "inchi", "file", "path", "dir", "url", "name", "id", "sha", "hash", "digest", "checksum"}
 )
 _STAND_IN = re.compile(
-    r"[$%*~]|\.{0,2}/[a-z._-]+/|[a-z]+://|sha256:|[0-9.]+$|(?i:.*(your|placeholder|change.?me|xxxx))"
+    r"[$%*~]|\.{0,2}/[a-z._-]+/|[a-z]+://|sha256:|-?\d*\.\d+$|(?i:.*(your|placeholder|change.?me|xxxx))"
 )
-_CODE = re.compile(r"[A-Za-z_]+(\.[A-Za-z_]+)+|[A-Z]+(_[A-Z]+)+")
+_CODE = re.compile(r"[A-Za-z_]+(\.[A-Za-z_]+)+")
 
 
 class Finding(msgspec.Struct):
@@ -110,7 +110,10 @@ def _likely_secrets(text: bytes) -> Iterator[str]:
         for found in pattern.finditer(lowered):
             before = _NAME_START.search(text[max(0, found.start() - 60) : found.start()])
             name = ((before[1] if before else b"") + text[found.start() : found.end(1)]).decode()
-            if found[3] not in (b"(", b"[") and _is_secret(name, text[found.start(2) : found.end(2)].decode()):
+            value = text[found.start(2) : found.end(2)].decode()
+            is_variable = name.isupper() and b" " not in text[found.end(1) : found.start(2)]
+            # `LAYER_KEY = "normalised_counts"` is code. A generated secret has a digit; a person's password may not.
+            if found[3] not in (b"(", b"[") and (is_variable or re.search("[0-9]", value)) and _is_secret(name, value):
                 yield f"a value for {name}"
     for kind, pattern in _FORMATS:
         if any(_starts_word(text, found.start()) for found in pattern.finditer(text)):
@@ -129,7 +132,4 @@ def _is_secret(name: str, value: str) -> bool:
     words = set(re.split(r"[^a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()))
     if words & _INNOCENT or _STAND_IN.match(value) or _CODE.fullmatch(value):
         return False
-    if name.isupper():
-        return bool(words & (_ALWAYS | _SOMETIMES))
-    is_named = words & _ALWAYS or (words & _SOMETIMES and words & _QUALIFIERS)
-    return bool(is_named and re.search("[0-9]", value))
+    return bool(words & _ALWAYS or (words & _SOMETIMES and (name.isupper() or words & _QUALIFIERS)))

@@ -1,7 +1,7 @@
 """The two ends of moving runs between stores. The objects in between travel in batches, or as an OCI layout."""
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import MAXYEAR, MINYEAR, datetime
 from typing import Annotated, Literal
 
 import msgspec
@@ -33,6 +33,11 @@ class RunContents(msgspec.Struct):
     output_tokens: _Tokens
     started_at: _Moment
     updated_at: _Moment
+
+    def __post_init__(self) -> None:
+        # At the ends of the calendar, a time may not exist in UTC.
+        if not all(MINYEAR < moment.year < MAXYEAR for moment in (self.started_at, self.updated_at)):
+            raise ValueError("A time is out of range")
 
     def roots(self) -> Iterator[StateRef]:
         yield self.start

@@ -47,6 +47,8 @@ class Claims:
             self._blobs.append(Blob(ref, b"", dependencies))
             self._weight += 1 + len(dependencies) // 8
         self._moves.append(move)
+        if len(self._moves) >= _AT_ONCE:
+            self.flush()
 
     def flush(self) -> None:
         with writing(self._project) as write, _despite_quarantine():
