@@ -3,7 +3,7 @@
 Everything here takes any plain JSON value, and finds nothing in a shape that it does not know.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from cas.errors import Error
@@ -87,7 +87,50 @@ def calls_in(message: Any) -> list[Json]:
     """The tool calls of one message or item, as they came."""
     body = mapping(message)
     blocks = [block for block in [body, *mappings(body.get("content"))] if block.get("type") in _CALL_TYPES]
-    return mappings(body.get("tool_calls")) + blocks
+    return mappings(body.get("tool_calls")) + mappings([body.get("function_call")]) + blocks
+
+
+def role_of(message: Any) -> str:
+    role = mapping(message).get("role")
+    return role.strip().lower() if isinstance(role, str) else ""
+
+
+def is_from_model(message: Any) -> bool:
+    kind = mapping(message).get("type")
+    is_item = isinstance(kind, str) and (kind == "reasoning" or kind.endswith("_call"))
+    return is_item or role_of(message) == "assistant"
+
+
+def grouped(messages: Iterable[Any]) -> Iterator[list[Any]]:
+    """Each reply's items together, and each other message alone. A reply has at most one assistant message."""
+    reply: list[Any] = []
+    has_spoken = False
+    for message in messages:
+        is_ours = is_from_model(message)
+        if reply and (not is_ours or (has_spoken and (role_of(message) or message["type"] == "reasoning"))):
+            yield reply
+            reply, has_spoken = [], False
+        if is_ours:
+            reply.append(message)
+            has_spoken |= bool(role_of(message))
+        else:
+            yield [message]
+    if reply:
+        yield reply
+
+
+def results_in(message: Any) -> list[tuple[Any, Any, bool]]:
+    """The (call id, content, is error) of each tool result in one message or item."""
+    body = mapping(message)
+    if role_of(body) in ("tool", "function"):
+        return [(next(iter(answered_ids(body)), None), body.get("content"), body.get("is_error") is True)]
+    if str(body.get("type")).endswith("_call_output"):
+        return [(body.get("call_id"), body.get("output"), False)]
+    return [
+        (block.get("tool_use_id"), block.get("content", ""), block.get("is_error") is True)
+        for block in mappings(body.get("content"))
+        if block.get("type") == "tool_result"
+    ]
 
 
 def answered_ids(message: Any) -> list[str]:

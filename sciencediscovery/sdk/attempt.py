@@ -40,6 +40,7 @@ class Attempt:
     transcript: Transcript
     events: dict[str, list[NewSlot]] = field(default_factory=dict)
     children: list[StateRef] = field(default_factory=list)
+    replayed: list[Any] | None = None  # For an imported turn, its reply and results in the source's own words.
     _reply: NewSlot | None = None
     _messages: list[Any] = field(default_factory=list)
     _results: list[_Result] = field(default_factory=list)
@@ -76,6 +77,8 @@ class Attempt:
                     kinds.ToolAction(call, kinds.ToolOutcome(result.slot, result.is_error), done.observations[-1])
                 )
             )
+        if self.replayed is not None:
+            return done._replace(messages=self.replayed)
         done.messages.extend(dialects.result_messages(self._messages, [result[:3] for result in results]))
         return done
 

@@ -50,8 +50,13 @@ class Recorder:
         harness: kinds.HarnessBuild,
         session: str | None = None,
         parent: str | None = None,
+        messages: list[Any] | None = None,
     ) -> ops.RunInfo:
+        """`messages` were said before the first turn, and are the initial state's history."""
         self.agent, self.run = agent, run or secrets.token_hex(8)
+        if messages:
+            history = self.payloads.track_list(messages, "messages")
+            self.transcript, self._history = self.transcript.advanced(history.slots, messages), history.root
         self._set_revision(harness, self._put_behavior(behavior), parent=None)
         return self._open(session=session, parent=parent)
 
@@ -115,17 +120,20 @@ class Recorder:
             if transcript is None
             else self.transcript.replaced(history.slots, transcript)
         )
-        model_context = self.payloads.put_kind(kinds.ModelContextSnapshot("ProviderModelClient.invoke", model_input))
-        trace = self.payloads.put({"dropped": said.dropped})
         with self.workspace.capture(self.outbox) as files:
-            before = self._emit_state("before", files, said, history.root, self._observations)
-            context = kinds.ContextAssemblyRecord(
-                self.turn, self._manifest, before, model_context, trace, self.attempts, now()
-            )
-            ref = self.payloads.put_kind(context)
-            self.outbox.send(ops.CommitAttempt(self.run, self.epoch, ref), ref)
+            attempt = self._attempt(files, model_input, history.root, said, now())
+            self.outbox.send(ops.CommitAttempt(self.run, self.epoch, attempt.ref), attempt.ref)
         self.attempts += 1
-        return Attempt(self.payloads, ref, context, history.root, said)
+        return attempt
+
+    def replay(
+        self, model_input: NewSlot, history: NewSlot, said: Transcript, *, adds: list[Any], started_at: str | None
+    ) -> Attempt:
+        """Begin a turn that took place elsewhere, and `adds` those messages. With no model to call, nothing is sent."""
+        with self.workspace.capture(self.outbox) as files:
+            attempt = self._attempt(files, model_input, history, said, started_at)
+        attempt.replayed = adds
+        return attempt
 
     def reopen(self, context: StateRef) -> Attempt:
         """Take up an attempt that another recorder began."""
@@ -177,7 +185,7 @@ class Recorder:
                 child_trajectories=attempt.children,
                 event_segments=segments,
                 started_at=attempt.context.started_at,
-                finished_at=now(),
+                finished_at=now() if attempt.replayed is None else None,
                 retry_key=retry_key,
             )
             ref = self.payloads.put_kind(step)
@@ -194,6 +202,17 @@ class Recorder:
         )
         ref = self.payloads.put_kind(failure)
         self.outbox.send(ops.CommitFailure(self.run, self.epoch, ref), ref)
+
+    def _attempt(
+        self, files: Captured, model_input: NewSlot, history: NewSlot, said: Transcript, started_at: str | None
+    ) -> Attempt:
+        model_context = self.payloads.put_kind(kinds.ModelContextSnapshot("ProviderModelClient.invoke", model_input))
+        trace = self.payloads.put({"dropped": said.dropped})
+        before = self._emit_state("before", files, said, history, self._observations)
+        context = kinds.ContextAssemblyRecord(
+            self.turn, self._manifest, before, model_context, trace, self.attempts, started_at
+        )
+        return Attempt(self.payloads, self.payloads.put_kind(context), context, history, said)
 
     def _open(self, **links: str | None) -> ops.RunInfo:
         with self.workspace.capture(self.outbox) as files:

@@ -1,0 +1,1 @@
+"""Runs in other formats: importing ATIF, OpenAI and Anthropic transcripts, and exporting ATIF."""
