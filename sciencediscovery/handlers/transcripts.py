@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from sciencediscovery.exchange import secrets
 from sciencediscovery.handlers import Caller, handles
 from sciencediscovery.handlers.runs import run_info
 from sciencediscovery.operations import transcripts as ops
@@ -26,4 +27,8 @@ def finish_import(op: ops.FinishImport, caller: Caller) -> RunInfo:
 
 @handles
 def export_atif(op: ops.ExportAtif, caller: Caller) -> dict[str, Any]:
-    return trajectory_of(runs.get_run(caller.project, op.run))
+    trajectory = trajectory_of(runs.get_run(caller.project, op.run))
+    if not op.allow_secrets:
+        steps = [(f"step {step['step_id']}", step) for step in trajectory["steps"]]
+        secrets.check([*steps, ("the agent's settings or a subagent", trajectory | {"steps": []})])
+    return trajectory

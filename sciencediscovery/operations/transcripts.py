@@ -40,3 +40,4 @@ class ExportAtif(Operation[dict[str, Any]]):
 
     route = "GET runs/{run}/atif"
     run: Name
+    allow_secrets: bool = False

@@ -41,6 +41,7 @@ class Attempt:
     events: dict[str, list[NewSlot]] = field(default_factory=dict)
     children: list[StateRef] = field(default_factory=list)
     replayed: list[Any] | None = None  # For an imported turn, its reply and results in the source's own words.
+    finished_at: str | None = None  # When a replayed turn ended, if that is known.
     _reply: NewSlot | None = None
     _messages: list[Any] = field(default_factory=list)
     _results: list[_Result] = field(default_factory=list)

@@ -185,7 +185,7 @@ class Recorder:
                 child_trajectories=attempt.children,
                 event_segments=segments,
                 started_at=attempt.context.started_at,
-                finished_at=now() if attempt.replayed is None else None,
+                finished_at=now() if attempt.replayed is None else attempt.finished_at,
                 retry_key=retry_key,
             )
             ref = self.payloads.put_kind(step)

@@ -11,8 +11,6 @@ from sciencediscovery.transcripts.source import Score, SourceRun, is_score, name
 from versioning import dialects, jsontext
 from versioning.dialects import Json, mapping, mappings
 
-SUBAGENT_DEPTH = 50
-
 _ROLES = {"system": "system", "user": "user", "agent": "assistant", "assistant": "assistant"}
 _DETAILS = ("schema_version", "trajectory_id", "notes", "final_metrics", "extra")
 
@@ -31,7 +29,7 @@ class AtifReader:
         self._subagents: dict[Path, SourceRun] = {}
 
     def read(self, document: Any, place: str, base: Path | None, depth: int = 0) -> SourceRun:
-        limits.check(depth, SUBAGENT_DEPTH, "Depth of subagents")
+        limits.check(depth, limits.SUBAGENT_DEPTH, "Depth of subagents")
         steps = _steps_of(document, place)
         agent = mapping(document.get("agent"))
         settings = {"model": agent.get("model_name"), "tools": agent.get("tool_definitions")}

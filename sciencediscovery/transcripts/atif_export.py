@@ -27,12 +27,12 @@ class Exported(msgspec.Struct):
     notes: list[str]
 
 
-def export_atif(project: Connected, run_id: str, dest: PathLike) -> Exported:
+def export_atif(project: Connected, run_id: str, dest: PathLike, *, allow_secrets: bool = False) -> Exported:
     """Write `dest`, or `trajectory.json` in it if it is a folder, with images and sounds in `media/` beside it.
 
     A file that is already there with other content is never replaced.
     """
-    trajectory = project.backend.call(ExportAtif(run_id))
+    trajectory = project.backend.call(ExportAtif(run_id, allow_secrets))
     path = Path(dest, "trajectory.json") if os.path.isdir(dest) or os.fspath(dest).endswith("/") else Path(dest)
     files, notes = {}, []
     for source in _media_sources(trajectory):

@@ -13,8 +13,6 @@ from cas.references import Ref
 from versioning import jsontext
 from versioning.payloads.values import plain
 
-TRANSCRIPT_BYTES = 1024 * limits.MIB
-
 # A URL or a drive, an absolute path, or what no portable path holds.
 _NOT_RELATIVE = re.compile(r"^[a-zA-Z][a-zA-Z0-9+.-]*:|^/|[\\\x00\ud800-\udfff]")
 # So that a transcript cannot have a neighbour such as `.env` stored by calling it an image.
@@ -24,7 +22,7 @@ _MEDIA_NAME = re.compile(
 
 
 def read_bytes(path: Path) -> bytes:
-    limits.check(path.stat().st_size, TRANSCRIPT_BYTES, f"Bytes in {shown(path)}")
+    limits.check(path.stat().st_size, limits.TRANSCRIPT_BYTES, f"Bytes in {shown(path)}")
     return path.read_bytes()
 
 

@@ -5,7 +5,6 @@ from typing import Any
 from cas import limits
 from cas.objects import ProjectObjects
 from sciencediscovery.transcripts import atif_parts as parts
-from sciencediscovery.transcripts.atif import SUBAGENT_DEPTH
 from sciencediscovery.transcripts.atif_steps import Steps, observe
 from versioning import kinds, records, runs
 from versioning.dialects import Json, mapping
@@ -22,7 +21,7 @@ def trajectory_of(run: Run) -> Json:
 
 def _trajectory(run: Run, seen: set[str], depth: int) -> Json:
     """A run that is in `seen` has its place elsewhere in the document."""
-    limits.check(depth, SUBAGENT_DEPTH, "Depth of subagents")
+    limits.check(depth, limits.SUBAGENT_DEPTH, "Depth of subagents")
     source = ProjectObjects(run.project)
     state = PastState(source, records.read_kind(source, run.start, kinds.TrajectoryStart).initial_state)
     behavior = mapping(
