@@ -1,5 +1,7 @@
 """Fixtures for pages: `visit` asks Django in this process, and `tab` drives Chromium against gunicorn."""
 
+import html
+import re
 import uuid
 from contextlib import contextmanager
 
@@ -7,6 +9,12 @@ import pytest
 from django.test import Client
 
 from tests.helpers import program
+
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+
+
+def text_of(page):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", page[page.index("<main") :])).split())
 
 
 def logged_in(role="admin", project="default"):

@@ -11,13 +11,8 @@ from django.test.utils import CaptureQueriesContext
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.browsing import PIXEL, logged_in, text_of
 from tests.helpers import chat_turn, flip_byte, object_path, shared, stored_files
-
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
-
-
-def text_of(page):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", "", page[page.index("<main") :])).split())
 
 
 def listed(page):
@@ -282,7 +277,6 @@ def test_a_missing_message_is_shown_in_its_place_and_reported(visit, local, data
 
 def test_every_turn_of_the_original_system_renders(tmp_path):
     from sciencediscovery.site import Site
-    from tests.browsing import logged_in
     from tests.harness import Cli
 
     with tarfile.open(shared("vectors/store-small.tar.gz")) as archive:

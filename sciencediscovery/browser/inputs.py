@@ -51,7 +51,7 @@ class ModelInput:
 
     def read(self, positions: range) -> list[Part[Any]]:
         """Each by itself, so that a damaged message hides no other."""
-        slots = self._lists.items(self.messages, positions.start)[: len(positions)] if positions else []
+        slots = self._lists.items(self.messages, positions.start, positions.stop) if positions else []
         return [part(partial(self._reader.load, slot)) for slot in slots]
 
     def since(self, earlier: "ModelInput") -> list[Gap]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+import msgspec
 
 from cas.blobs import CHUNK, Blob
 from cas.errors import Damaged, Error
 from cas.models import Project
 from cas.objects import ProjectObjects, current_store
-from cas.references import Ref
+from cas.references import Ref, as_state_ref
 from versioning import records
 
 T = TypeVar("T")
@@ -29,6 +31,23 @@ def part(read: Callable[[], T]) -> Part[T]:
         return Part(error=error)
 
 
+class _Envelope(msgspec.Struct):
+    kind: str
+    dependencies: list[Ref]
+    value: Any = None
+
+
+_parse = msgspec.json.Decoder(_Envelope).decode
+
+
+def _as_record(blob: Blob) -> records.Record:
+    """Admission checked the record's form, and the read has just checked its hash."""
+    found = _parse(content := blob.read())
+    return records.Record(
+        ref=as_state_ref(blob.ref), content=content, dependencies=found.dependencies, kind=found.kind, value=found.value
+    )
+
+
 class Reachable:
     """A project's objects. A held record's dependencies are held too, so following a reference costs no query."""
 
@@ -40,7 +59,7 @@ class Reachable:
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         for ref in refs:
             if ref.is_record and ref not in self._records:
-                self._records[ref] = records.decode(self._open(ref))
+                self._records[ref] = _as_record(self._open(ref))
                 self._held.update(self._records[ref].dependencies)
             yield self._records.get(ref) or self._open(ref)
 

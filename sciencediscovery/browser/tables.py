@@ -8,6 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 _DELIMITERS = "\t;,|"  # A tie goes to the first: where fields end in semicolons, commas are decimal points.
+_ONE_COLUMN = re.compile(r"[^,\r\n]+(?:[\r\n]+-?[0-9]+(?:,[0-9]+)?)+")  # A heading over numbers with decimal commas.
 
 
 class Table(NamedTuple):
@@ -23,6 +24,8 @@ def read_table(text: str, limit: int) -> Table:
         delimiter, text = declared[1], text[declared.end() :]
     else:
         delimiter = max(_DELIMITERS, key=lambda candidate: _agreement(_rows(text, candidate, 50)))
+        if _ONE_COLUMN.fullmatch(text[:4096].rstrip("-,\r\n")):
+            delimiter = ";"
     rows = _rows(text, delimiter, limit + 2)
     filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
     usual = Counter(filled).most_common(1)[0][0] if rows else 0
