@@ -17,8 +17,6 @@ from cas.stores import Stored
 logger = logging.getLogger("sciencediscovery")
 
 Status = CorruptionReport.Status
-# The bytes match their address, so no other copy of them would be any better.
-RECORD_FAULTS = ("invalid-record", "unknown-schema")
 
 
 def reports(projects: QuerySet[Project] | None = None) -> QuerySet[CorruptionReport]:
@@ -66,6 +64,13 @@ def close_restored() -> None:
         if examine(report.pool, report.digest, report.size):
             unresolved().filter(~Exists(still_lost), pk=report.pk).update(status=Status.OPEN)
         else:
+            close(report)
+
+
+def close_collected() -> None:
+    has_row = Exists(Object.objects.filter(pool=OuterRef("pool"), digest=OuterRef("digest")))
+    for report in unresolved().filter(~has_row):
+        if not examine(report.pool, report.digest, report.size):
             close(report)
 
 

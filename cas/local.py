@@ -133,7 +133,7 @@ class LocalStore:
             dead = [folder for folder in self._staging.root.iterdir() if _is_abandoned(folder)]
         for folder in dead:
             with suppress(FileNotFoundError):  # Another collector may be here too.
-                sizes += [file.stat().st_size for file in folder.iterdir()]
+                sizes += [file.stat().st_size for file in folder.rglob("*") if file.is_file()]
             if not dry_run:
                 shutil.rmtree(folder, ignore_errors=True)
         for blobs in self.folders.values():

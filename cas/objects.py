@@ -43,6 +43,7 @@ class Write:
         self.refs = [blob.ref for blob in blobs]
         self._batch = batch
         self._roots: list[Ref] = []
+        self._first_read: Sequence[Ref] = ()
         self._in_memory = {blob.ref: blob for blob in blobs if blob.content}
         self._holdings = holdings.admit(project, blobs)
 
@@ -54,11 +55,13 @@ class Write:
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         self._require(refs)
+        self._first_read = self._first_read or refs
         return (self._in_memory.get(ref) or next(self._batch.fetch([ref])) for ref in refs)
 
     def refuse_lost(self) -> None:
         """Refuse new roots that rest on a quarantined object. Damage further back in their history is let be."""
-        addresses, roots = holdings.lost(self.project), set(self._roots)
+        # An unchanged snapshot adds no root, yet vouches for the record that it began by reading.
+        addresses, roots = holdings.lost(self.project), set(self._roots or self._first_read)
         pending, seen, needed = list(roots), set(roots), []
         while addresses and pending:
             ref = pending.pop()

@@ -1,12 +1,14 @@
-"""Whether this server can do its work."""
+"""Whether this server can do its work, and how it is doing."""
 
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
 
-from cas.errors import Error
+from cas.errors import Error, Unauthenticated
 from cas.models import Installation
+from sciencediscovery.access import rights
 from sciencediscovery.api.base import json_response, problem
 from sciencediscovery.failures import store_errors
+from sciencediscovery.operations import Role
 
 
 def healthz(request: HttpRequest) -> HttpResponse:
@@ -18,4 +20,19 @@ def healthz(request: HttpRequest) -> HttpResponse:
     return json_response({"status": "ok"})
 
 
-urlpatterns = [path("healthz", healthz)]
+def metrics(request: HttpRequest) -> HttpResponse:
+    """Prometheus text, for an operator's token."""
+    from sciencediscovery.metrics import CONTENT_TYPE, exposition  # only once `serve` has given it a folder
+
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        return problem(Unauthenticated("TOKEN_REQUIRED", "Send an operator's token as 'Authorization: Bearer TOKEN'."))
+    try:
+        with store_errors():
+            rights.token_caller(secret.strip()).require(Role.OPERATOR)
+            return HttpResponse(exposition(), content_type=CONTENT_TYPE)
+    except Error as error:
+        return problem(error)
+
+
+urlpatterns = [path("healthz", healthz), path("metrics", metrics)]

@@ -1,9 +1,12 @@
-"""`sciencediscovery serve`: make the store ready, then run gunicorn."""
+"""`sciencediscovery serve`: make the store ready, then run gunicorn and the job worker."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -11,16 +14,21 @@ from typing import Any
 
 import django
 from gunicorn.app.base import BaseApplication
+from gunicorn.arbiter import Arbiter
 
 from cas.errors import Conflict
-from sciencediscovery import config
+from sciencediscovery import config, logs
 from sciencediscovery.operations import Role
+
+# How long requests and jobs get to finish after SIGTERM.
+_GRACE_SECONDS = 30
 
 
 def set_up_server(data_dir: Path) -> None:
     """Start Django with the server's settings, on a store that is ready."""
     os.environ.update(DJANGO_SETTINGS_MODULE="sciencediscovery.settings", SCIENCEDISCOVERY_DATA_DIR=str(data_dir))
     django.setup()
+    logs.protect("django", "sciencediscovery")
     from sciencediscovery.failures import store_errors
     from sciencediscovery.installation import prepare
 
@@ -28,7 +36,9 @@ def set_up_server(data_dir: Path) -> None:
         prepare(data_dir)
 
 
-def serve(data_dir: Path, host: str, port: int, *, workers: int, demo: bool, say: Callable[[str], None]) -> None:
+def serve(
+    data_dir: Path, host: str, port: int, *, workers: int, demo: bool, verify_every: float, say: Callable[[str], None]
+) -> None:
     # First, since a port that is taken must not cost the first admin's password.
     listener = _listen(host, port)
     is_everywhere = host in ("0.0.0.0", "::")  # noqa: S104
@@ -37,7 +47,6 @@ def serve(data_dir: Path, host: str, port: int, *, workers: int, demo: bool, say
     if not config.setting("PUBLIC_URL"):
         os.environ.setdefault("SCIENCEDISCOVERY_ALLOWED_HOSTS", "*" if is_everywhere else name)
     set_up_server(data_dir)
-    from django.core.wsgi import get_wsgi_application
     from django.db import connections
     from django.urls import get_resolver
 
@@ -53,10 +62,23 @@ def serve(data_dir: Path, host: str, port: int, *, workers: int, demo: bool, say
     if demo:
         project, expires = accounts.get_project(config.DEFAULT_PROJECT), datetime.now(UTC) + timedelta(minutes=10)
         _start_demo(url, accounts.create_token(project, Role.WRITER, name="demo", expires=expires))
-    application = get_wsgi_application()
+    # Where each process keeps its counters. The library reads this variable when it is first imported.
+    counters = os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(prefix="sciencediscovery-metrics-")
+    from sciencediscovery.metrics import MeasuredHandler
+
+    application = MeasuredHandler()
     get_resolver().check()  # Import the views once, before the workers fork.
     connections.close_all()
-    _Gunicorn(application, listener, workers).run()
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "sciencediscovery",
+        "worker",
+        f"--verify-every={verify_every}",
+        "--supervised",
+    ]
+    _Supervisor(_Gunicorn(application, listener, workers, counters), command).run()
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -81,8 +103,40 @@ def _start_demo(url: str, token: str) -> None:
     subprocess.Popen([sys.executable, "-m", "sciencediscovery.demo"], env=environment)
 
 
+class _Supervisor(Arbiter):  # type: ignore[misc]
+    """gunicorn's master process, which also keeps one job worker running."""
+
+    def __init__(self, application: BaseApplication, command: list[str]) -> None:
+        super().__init__(application)
+        logs.protect("gunicorn.error")
+        self._command = command
+        self._job_worker: subprocess.Popen[bytes] | None = None
+        self._not_before = 0.0
+
+    def manage_workers(self) -> None:
+        super().manage_workers()
+        if (not self._job_worker or self._job_worker.poll() is not None) and time.monotonic() > self._not_before:
+            if self._job_worker:
+                self.log.warning("The job worker %s has died. Starting another.", self._job_worker.pid)
+            # This very code, and nothing of the same name from the current directory.
+            folders = filter(None, [str(Path(__file__).parent.parent), os.environ.get("PYTHONPATH")])
+            environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+            self._job_worker = subprocess.Popen(self._command, env=environment)  # noqa: S603
+            self._not_before = time.monotonic() + 2
+
+    def stop(self, graceful: bool = True) -> None:  # noqa: FBT002
+        if worker := self._job_worker:
+            worker.terminate()
+        super().stop(graceful)
+        if worker:
+            try:
+                worker.wait(_GRACE_SECONDS if graceful else 2)
+            except subprocess.TimeoutExpired:
+                worker.kill()
+
+
 class _Gunicorn(BaseApplication):  # type: ignore[misc]
-    def __init__(self, application: Any, listener: socket.socket, workers: int) -> None:
+    def __init__(self, application: Any, listener: socket.socket, workers: int, counters: str) -> None:
         self._application = application
         self._options = {
             "bind": f"fd://{listener.detach()}",
@@ -90,6 +144,8 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             "worker_class": "gthread",
             "threads": 8,
             "keepalive": 75,  # A model may think for a long time between a turn's two requests.
+            "graceful_timeout": _GRACE_SECONDS,
+            "on_exit": lambda _arbiter: shutil.rmtree(counters, ignore_errors=True),
             "loglevel": "warning",
             "control_socket_disable": True,
         }

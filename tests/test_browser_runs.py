@@ -187,7 +187,31 @@ def test_long_text_is_cut_until_all_is_asked_for(visit, local):
 
 
 _KEYS = st.sampled_from(
-    ["role", "content", "type", "text", "tool_calls", "function", "name", "arguments", "id", "call_id", "output", "input", "image_url", "source", "url", "data", "summary", "thinking", "messages", "tools", "choices", "message", "parts"]
+    [
+        "role",
+        "content",
+        "type",
+        "text",
+        "tool_calls",
+        "function",
+        "name",
+        "arguments",
+        "id",
+        "call_id",
+        "output",
+        "input",
+        "image_url",
+        "source",
+        "url",
+        "data",
+        "summary",
+        "thinking",
+        "messages",
+        "tools",
+        "choices",
+        "message",
+        "parts",
+    ]
 )
 _LEAVES = st.sampled_from(
     [None, 1, True, "", "<i>", "user", "tool", "image", "image_url", "tool_use", "tool_result", "reasoning", "thinking"]

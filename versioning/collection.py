@@ -78,9 +78,9 @@ def holdings_where(project: Project, condition: str, *params: Any) -> list[Held]
     return list(map(Held._make, sql.query(f"{_HOLDINGS} AND {condition}", project.pk, *params)))
 
 
-def holdings_after(project: Project, after: int) -> Iterator[list[Held]]:
+def records_after(project: Project, after: int) -> Iterator[list[Held]]:
     """In batches, dependencies first."""
-    while batch := holdings_where(project, "h.id > %s ORDER BY h.id LIMIT %s", after, BATCH):
+    while batch := holdings_where(project, "h.is_record AND h.id > %s ORDER BY h.id LIMIT %s", after, BATCH):
         yield batch
         after = batch[-1].id
 
@@ -139,7 +139,7 @@ class _Pass:
         self._tally.holdings += len(gone)
 
     def _mark_from_newer(self) -> None:
-        for batch in holdings_after(self._project, self._noted):
+        for batch in records_after(self._project, self._noted):
             self._mark({key_of(ref) for held in batch for ref in self._dependencies(held)})
             self._noted = batch[-1].id
 

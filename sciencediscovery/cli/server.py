@@ -7,6 +7,17 @@ import click
 
 from sciencediscovery.cli.base import data_dir, data_dir_option, main, say
 
+_verify_every = click.option(
+    "--verify-every",
+    type=click.FloatRange(0, 36_500),
+    default=7,
+    show_default=True,
+    metavar="DAYS",
+    envvar="SCIENCEDISCOVERY_VERIFY_EVERY",
+    show_envvar=True,
+    help="Verify the whole store this often. 0 is never.",
+)
+
 
 @main.command()
 @click.option("--bind", default="127.0.0.1:8000", show_default=True, metavar="HOST:PORT")
@@ -17,11 +28,35 @@ from sciencediscovery.cli.base import data_dir, data_dir_option, main, say
     help="Processes. [default: one a core, 2 to 8]",
 )
 @click.option("--demo", is_flag=True, help="Also record a small scripted agent, to have something to look at.")
+@_verify_every
 @data_dir_option
-def serve(bind: str, workers: int, demo: bool) -> None:
+def serve(bind: str, workers: int, demo: bool, verify_every: float) -> None:
     """Serve the API and the browser. The first time, create the store and its admin."""
     from sciencediscovery import serve as server
 
     if not (address := re.fullmatch(r"(?:\[?(.*?)\]?:)?([0-9]{1,5})", bind)) or int(address[2]) >= 2**16:
         raise click.BadParameter("expected HOST:PORT, such as 127.0.0.1:8000", param_hint="--bind")
-    server.serve(data_dir(), address[1] or "127.0.0.1", int(address[2]), workers=workers, demo=demo, say=say)
+    server.serve(
+        data_dir(),
+        address[1] or "127.0.0.1",
+        int(address[2]),
+        workers=workers,
+        demo=demo,
+        verify_every=verify_every,
+        say=say,
+    )
+
+
+@main.command()
+@_verify_every
+@click.option("--supervised", is_flag=True, hidden=True, help="End when the parent process does.")
+@data_dir_option
+def worker(verify_every: float, supervised: bool) -> None:
+    """Run queued jobs until stopped. `serve` starts one of these by itself."""
+    parent = os.getppid() if supervised else None
+    from sciencediscovery.site import Site
+
+    site = Site(data_dir())
+    from sciencediscovery.maintenance.worker import work
+
+    work(site, verify_days=verify_every, parent=parent)

@@ -23,7 +23,7 @@ class EmbeddedBackend:
 
     def __init__(self, data_dir: Path, project: str) -> None:
         self._data_dir = data_dir
-        self._project = project
+        self.project = project
 
     def call(self, operation: Operation[Result], blobs: Iterable[Blob] = ()) -> Result:
         # Validated as the server would, so that both backends refuse the same things.
@@ -32,6 +32,16 @@ class EmbeddedBackend:
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         return self.run(lambda caller: caller.fetch(refs))
+
+    def perform_job(self, number: int, watcher: Callable[[int, int], None] | None) -> bool:
+        """Be the worker of one job, unless another has taken it. Returns whether we were."""
+
+        def perform() -> bool:
+            from sciencediscovery.maintenance.running import perform_one
+
+            return perform_one(number, watcher)
+
+        return self.site.run(perform)
 
     def run(self, work: Callable[["Caller"], T]) -> T:
         return self.site.run(lambda: work(self._caller))
@@ -47,4 +57,4 @@ class EmbeddedBackend:
         from sciencediscovery.access.accounts import get_project
         from sciencediscovery.handlers import Caller
 
-        return Caller("local", get_project(self._project), Role.MAINTAINER, is_operator=True)
+        return Caller("local", get_project(self.project), Role.MAINTAINER, is_operator=True)

@@ -1,0 +1,1 @@
+"""Looking after a store: running jobs, tracing damage, deleting, and measuring."""
