@@ -2,7 +2,7 @@
 
 import mimetypes
 import re
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Literal
 
@@ -16,6 +16,7 @@ from versioning import records
 PATH_BYTES = 2_000
 INPUTS = 10_000
 CHIPS = 1_000
+BUNDLE_VERSIONS = 10_000
 SCHEMA = ("sciencediscovery.artifact", "1")
 
 Id = Annotated[str, msgspec.Meta(pattern=r"^[0-9A-Za-z][0-9A-Za-z_-]{0,63}$(?!\n)")]
@@ -78,6 +79,10 @@ class Producer(Strict, kw_only=True):
     run: Label
     start: Digest
     turn: Annotated[int, msgspec.Meta(ge=0, lt=2**31)] | None = None
+
+    @property
+    def target(self) -> str:
+        return self.run if self.turn is None else f"{self.run}@{self.turn}"
 
 
 class Descriptor(Strict, kw_only=True):
@@ -160,3 +165,8 @@ def media_type_of(path: str) -> str:
 def _media_types() -> dict[str, str]:
     """A new `MimeTypes` holds Python's own table without the machine's, so every server gives the same answer."""
     return mimetypes.MimeTypes().types_map[True] | _MEDIA_TYPES
+
+
+def moment(when: datetime | None = None) -> str:
+    """A time, by default now, in the one spelling that records use."""
+    return (when or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="microseconds")

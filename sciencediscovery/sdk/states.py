@@ -50,6 +50,11 @@ class Belongings:
             children=held.get("children", []),
         )
 
+    def materialized(self) -> list[str]:
+        """The ids of the versions that the run has copied in. They are inputs of whatever it makes afterwards."""
+        entries = map(dialects.mapping, self.artifacts)
+        return [entry["versionId"] for entry in entries if entry.get("action") == "materialized"]
+
     def runtime(self) -> dict[str, Any]:
         visible = list(dict.fromkeys(self.visible_tools + self.revealed_tools))
         return {"state": self.state, "toolState": {"visible": visible, "revealed": self.revealed_tools}}

@@ -1,17 +1,24 @@
 """One turn, as its runner sees it."""
 
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from cas.errors import Conflict, Error, Unavailable
+from cas.errors import Conflict, Error, Invalid, Unavailable
 from cas.references import StateRef
+from sciencediscovery.operations.artifacts import Outcome, VersionInfo
+from sciencediscovery.operations.audit import AuditInfo
 from sciencediscovery.operations.runs import GetRun
+from sciencediscovery.sdk import artifacts, executions
 from sciencediscovery.sdk.attempt import Attempt, normal_call, now
 from sciencediscovery.sdk.states import Child
+from sciencediscovery.sdk.workspaces import PathLike
+from versioning import records
 from versioning.jsontext import printable
+from versioning.kinds import AgentStateSnapshot
 
 if TYPE_CHECKING:
     from sciencediscovery.sdk.run import Run
@@ -86,6 +93,44 @@ class Turn:
                 revealed.append(name)
         self.event("tool_revealed", tool=name)
 
+    def declare_artifact(self, path: PathLike, **options: Unpack[artifacts.Options]) -> VersionInfo:
+        """Publish a file of the workspace as made by this turn. It stays published even if the turn then fails."""
+        workspace = self._workspace() if options.get("content") is None else "."
+        version = self.run.project.artifacts.declare(path, workspace=workspace, **self._within(options))
+        self._note("declared", version, version.source_path)
+        return version
+
+    def declare_artifacts(self, paths: Sequence[PathLike], **options: Unpack[artifacts.Options]) -> list[Outcome]:
+        """Publish each file. One that is refused does not stop the others: check each `ok`."""
+        outcomes = self.run.project.artifacts.declare_many(paths, workspace=self._workspace(), **self._within(options))
+        for version in (outcome.version for outcome in outcomes if outcome.version):
+            self._note("declared", version, version.source_path)
+        return outcomes
+
+    def materialize_artifact(
+        self, artifact: artifacts.VersionLike, version: int | None, path: PathLike
+    ) -> artifacts.Materialized:
+        """Copy a version, or for None the latest, into the workspace. It is an input of what the run makes from now."""
+        _ = self._attempt
+        copy = self.run.project.artifacts.materialize(artifact, version, path, workspace=self._workspace())
+        self._note("materialized", copy, copy.path)
+        return copy
+
+    def execute(self, command: executions.Command, **options: Unpack[executions.Options]) -> executions.Executed:
+        """Run and record a command in the workspace. A file that it writes is traced to it when declared."""
+        before = records.read_kind(self._recorder.backend, self._attempt.context.state, AgentStateSnapshot)
+        excluded = [pattern for note in before.fork_fidelity for pattern in note.patterns]
+        done = self.run.project.execute(
+            command, workspace=self._workspace(), **self._within({"exclude": excluded, **options})
+        )
+        self.event("execution", id=done.id, exit_code=done.exit_code)
+        return done
+
+    def audit(self, kind: str, /, **fields: Any) -> AuditInfo:
+        """Add an audit record that belongs to this turn."""
+        _ = self._attempt
+        return self.run.project.audit.record(kind, run=self.run.id, turn=self.index, **fields)
+
     def link_subagent(self, run_id: str) -> None:
         """Link the steps of a child run that another process records. `Run.subagent` needs no such call."""
         child = self._recorder.backend.call(GetRun(run_id))
@@ -131,6 +176,24 @@ class Turn:
                 "TURN_NOT_OPEN", "Record replies, results and events inside `with run.turn(request) as turn:`."
             )
         return self._open
+
+    def _workspace(self) -> Path:
+        if self.run.workspace is None:
+            raise Invalid("INVALID_WORKSPACE", f"Run {self.run.id} has no workspace. Give `start_run` one.")
+        return self.run.workspace
+
+    def _within(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        with self.run.lock:
+            turn, materialized = self._attempt.context.turn, self._recorder.belongings.materialized()
+        return {**options, "run": self.run.id, "turn": turn, "materialized": materialized}
+
+    def _note(self, action: str, version: VersionInfo | artifacts.Materialized, path: str) -> None:
+        ids = {"artifactId": version.artifact_id, "versionId": version.version_id}
+        entry = {"action": action, "name": version.name, "version": version.version, "path": path, **ids}
+        with self.run.lock:
+            if entry not in (known := self._recorder.belongings.artifacts):
+                known.append(entry)
+        self.event(f"artifact_{action}", name=version.name, version=version.version)
 
     def _begin(self) -> None:
         self._open = None

@@ -1,0 +1,87 @@
+"""Running a command, with its output shown as it comes and kept in files."""
+
+import codecs
+import os
+import selectors
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, NamedTuple, TextIO
+
+from cas.blobs import CHUNK
+
+_POLL_SECONDS = 0.05
+_GRACE_SECONDS = 5
+
+
+class Ended(NamedTuple):
+    exit_code: int  # As a shell reports it: 127 if there is no such program, 128 + N after signal N.
+    is_cancelled: bool = False
+    interrupt: KeyboardInterrupt | None = None
+
+
+class Tee:
+    def __init__(self, file: IO[bytes], echo: TextIO | None) -> None:
+        self._file = file
+        self._echo = echo
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+
+    def write(self, chunk: bytes) -> None:
+        self._file.write(chunk)
+        if self._echo:
+            self._echo.flush()
+            if hasattr(self._echo, "buffer"):
+                self._echo.buffer.write(chunk)
+            else:  # A notebook's streams take only text.
+                self._echo.write(self._decoder.decode(chunk))
+            self._echo.flush()
+
+
+def run(
+    command: Sequence[str], folder: Path, variables: Mapping[str, str], out: Tee, err: Tee, timeout: float | None
+) -> Ended:
+    try:
+        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE)  # noqa: S603
+    except OSError as error:
+        err.write(os.fsencode(f"{command[0]}: {error.strerror}\n"))
+        return Ended(127 if isinstance(error, FileNotFoundError) else 126)
+    assert process.stdout
+    assert process.stderr
+    interrupt = None
+    with process, selectors.DefaultSelector() as pipes:
+        pipes.register(process.stdout, selectors.EVENT_READ, out)
+        pipes.register(process.stderr, selectors.EVENT_READ, err)
+        try:
+            try:
+                has_ended = _pump(process, pipes, timeout)
+            except KeyboardInterrupt as caught:
+                has_ended, interrupt = False, caught
+                _pump(process, pipes, 0.25)  # The terminal has told the command too.
+            if not has_ended:
+                process.terminate()
+                _pump(process, pipes, _GRACE_SECONDS)
+        finally:
+            process.kill()
+    code = process.returncode
+    return Ended(128 - code if code < 0 else code, not has_ended, interrupt)
+
+
+def _pump(process: "subprocess.Popen[bytes]", pipes: selectors.BaseSelector, timeout: float | None) -> bool:
+    """Copy output until the command ends, and say whether it did. What it left in the background is not waited for."""
+    deadline = float("inf") if timeout is None else time.monotonic() + timeout
+    while True:
+        has_ended = process.poll() is not None
+        for key, _events in pipes.select(0 if has_ended else _POLL_SECONDS) if pipes.get_map() else ():
+            try:
+                key.data.write(chunk := os.read(key.fd, CHUNK))
+            except BrokenPipeError:  # As in `| head`. The command should learn of it as it would without us.
+                chunk = b""
+            if not chunk:
+                pipes.unregister(key.fileobj).fileobj.close()  # type: ignore[union-attr]
+        if has_ended or time.monotonic() > deadline:
+            return has_ended
+        if not pipes.get_map():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_POLL_SECONDS)
