@@ -3,11 +3,13 @@ import json
 import sqlite3
 import tarfile
 from contextlib import closing
+from html import escape
 
 import pytest
 
 import sciencediscovery as sd
 from cas.references import as_ref
+from tests.browsing import logged_in
 from tests.harness import Cli
 from tests.helpers import chat_turn, flip_byte, object_path, refused, shared
 
@@ -89,7 +91,7 @@ def test_each_run_of_a_chain_is_listed_and_reads_back(adopted, expected):
         assert (past.ref.digest, past.workspace.digest) == (step["digest"], step["workspaceAfter"])
         assert (len(past.transcript), len(past.history)) == (step["transcriptLength"], step["historyLength"])
         assert len(past.tool_results) == step["actions"] - 1
-    assert len(adopted.read_attempts("run-main-1", 4)) == 2
+    assert len(adopted.read_attempts("run-main-1", 4)) == adopted.log("run-main-1")[4].attempts == 2
 
 
 def test_an_adopted_run_forks(adopted, work):
@@ -185,3 +187,19 @@ def test_a_backup_has_the_legacy_objects_and_can_be_taken_before_adoption(origin
     report = adopt(copy := sd.connect(tmp_path / "copy"))
     assert (report.pinned, report.legacy, report.damaged) == (1, 2, [])
     check_refs(copy, expected)
+
+
+def test_every_adopted_run_and_turn_has_its_page(adopted):
+    with adopted.backend.site.connected():
+        client = logged_in()
+
+        def page(path):
+            response = client.get(f"/admin/p/default/{path}")
+            assert response.status_code == 200, path
+            return response.getvalue().decode()
+
+        for run in adopted.runs():
+            assert run.id in page("runs/")
+            assert run.agent in page(f"runs/{run.id}/")
+            for turn in adopted.log(run.id):
+                assert escape(turn.said[:15]) in page(f"runs/{run.id}/turns/{turn.turn}/")

@@ -1,5 +1,6 @@
 """The rows of a run that was recorded elsewhere, built from its chain of steps. Adoption and import both end here."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,8 @@ from cas.blobs import ObjectSource
 from cas.errors import Invalid
 from cas.models import Project
 from cas.references import StateRef
-from versioning import kinds, records, summaries
-from versioning.models import Run, Turn
+from versioning import kinds, records, refnames, refs, summaries
+from versioning.models import RefEntry, Run, Turn
 from versioning.past import PastTurn
 from versioning.payloads.reader import PayloadReader
 
@@ -88,6 +89,11 @@ def create_run(project: Project, chain: Chain, inherited: Sequence[Turn] = (), *
 def advance(run: Run, rows: Sequence[Turn]) -> None:
     """Add turns, and move the head."""
     if rows:
+        # The original system does not number its attempts, so only their ref's history can count them.
+        entries = RefEntry.objects.filter(refs.named_under(refnames.attempts(run.name, "")), project=run.project_id)
+        tries = Counter(entries.values_list("name", flat=True))
+        for row in rows:
+            row.attempts = max(row.attempts, tries[refnames.attempts(run.name, row.turn)])
         _save(run, rows)
         last = run.own_turns.latest("turn")  # Not one of `rows` if they fill a gap that damage had left.
         Run.objects.filter(pk=run.pk).update(
