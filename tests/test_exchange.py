@@ -317,3 +317,10 @@ def test_the_commands_move_a_run(local, cli, elsewhere, work, tmp_path):
     assert there.json("import", tmp_path / "out")["runs"] == [run]
     again = there("import", tmp_path / "out")
     assert (again.stdout, again.stderr) == (f"{run}\n", f"Note: Run {run} is unchanged.\n")
+
+
+def test_the_commands_hand_other_formats_to_the_transcript_reader_and_writer(local, cli, elsewhere, work, tmp_path):
+    cli("export", record(local, work), tmp_path / "run.json", "--format", "ATIF")
+    [run] = Cli(data_dir=elsewhere.data_dir).json("import", tmp_path / "run.json")["runs"]
+    assert [turn.said for turn in elsewhere.log(run)] == ["said 0", "said 1", "said 2"]
+    assert "absent.tar" in cli("import", tmp_path / "absent.tar", status=1).stderr

@@ -114,3 +114,13 @@ def test_the_command_and_plain_http_stop_unless_told_to_go_on(remote, http, serv
     assert "file .env" in cli("export", run, tmp_path / "out.tar", status=1).stderr
     cli("export", run, tmp_path / "out.tar", "--allow-secrets")
     assert (tmp_path / "out.tar").is_file()
+
+
+def test_an_atif_export_stops_too(project, tmp_path):
+    with project.start_run("a") as run:
+        chat_turn(run, [{"role": "user", "content": "go"}], result=f"$ cat .env\nOPENAI_API_KEY={KEY}")
+    with refused("SECRETS_FOUND", "OPENAI_API_KEY"):
+        project.export_run(run.id, tmp_path / "run.json", format="atif")
+    assert not (tmp_path / "run.json").exists()
+    project.export_run(run.id, tmp_path / "run.json", format="atif", allow_secrets=True)
+    assert KEY in (tmp_path / "run.json").read_text()

@@ -9,6 +9,7 @@ from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitVie
 from sciencediscovery.api.base import no_route
 from sciencediscovery.api.blobs import BlobView, DownloadView
 from sciencediscovery.api.exchange import ExportView, ImportView
+from sciencediscovery.api.transcripts import TranscriptView
 from sciencediscovery.api.views import view_of
 from sciencediscovery.operations import Operation, all_operations
 
@@ -32,6 +33,7 @@ urlpatterns = [
     path(_PROJECT + "batch/download", DownloadView.as_view()),
     path(_PROJECT + "runs/<str:run>/oci", ExportView.as_view(), name="export-oci"),
     path(_PROJECT + "imports/oci", ImportView.as_view()),
+    path(_PROJECT + "transcripts", TranscriptView.as_view()),
     *_operation_patterns(),
     path("schema/", SpectacularAPIView.as_view(), name="schema"),
     path("docs/", SpectacularSwaggerSplitView.as_view(url_name="schema"), name="api-docs"),

@@ -123,11 +123,9 @@ def is_layout(path: Path) -> bool:
     if not path.is_file():
         return False
     with open(path, "rb") as file:
-        return is_archive(file.read(tarfile.BLOCKSIZE))
-
-
-def is_archive(beginning: bytes) -> bool:
-    return beginning[257:263] in (b"ustar\0", b"ustar ") and b"\0" in beginning[:257]
+        header = file.read(tarfile.BLOCKSIZE)
+    is_tar = header[257:262] == b"ustar" and b"\0" in header[:257]
+    return is_tar or path.name.lower().endswith((".tar", ".tar.gz", ".tgz"))
 
 
 class Layout:

@@ -37,12 +37,16 @@ class Exchange(Connected):
     ) -> Exported:
         """Write a run, whole or not at all. An OCI layout is a folder, or an archive if its name ends in `.tar`."""
         from sciencediscovery.exchange.exporting import export_layout
+        from sciencediscovery.transcripts.atif_export import export_atif
 
         if format not in ("oci", "atif"):
             raise Invalid("INVALID_REQUEST", f"The format is 'oci' or 'atif', not {format!r}.")
         path = Path(destination).resolve()
         if self.data_dir and path.is_relative_to(self.data_dir.resolve()):
             raise Invalid("INVALID_DESTINATION", f"An export must lie outside the data directory {self.data_dir}.")
+        if format == "atif":
+            written = export_atif(self, run_id, destination, allow_secrets=allow_secrets)
+            return Exported([run_id], notes=written.notes)
         with file_errors(), _new_layout(path, is_archive=os.fspath(destination).lower().endswith(".tar")) as sink:
             known = None if allow_secrets else Masker(self.secrets)
             return export_layout(self.backend, run_id, sink, known=known, progress=progress)
@@ -55,9 +59,13 @@ class Exchange(Connected):
         `tag` chooses among a layout's manifests. `agent` names the runs of a transcript that does not.
         """
         from sciencediscovery.exchange.importing import import_layout
-        from sciencediscovery.exchange.layout import Layout
+        from sciencediscovery.exchange.layout import Layout, is_layout
+        from sciencediscovery.transcripts.importing import import_file
 
         with file_errors():
+            if not is_layout(Path(path)):
+                imported = import_file(self, path, agent=agent, progress=progress)
+                return ImportedRuns(imported.runs, imported.subagents, notes=imported.notes)
             if Path(path).is_dir():
                 return import_layout(self.backend, Layout(Path(path)), tag=tag, progress=progress)
             with open(path, "rb") as archive:
