@@ -32,29 +32,13 @@ class Steps:
     def add_turn(self, row: Turn, past: PastTurn) -> Json:
         """Add what led up to the turn, and then the turn's own step, which is returned."""
         settings = self._settings_of(past)
-        gained, history = self._gained(past.before), []
-        if row.messages_dropped and _length(self._source, past.before.record.history) <= 2 * row.messages_dropped + len(
-            gained
-        ):
-            history = past.before.history
-        kept = {json.dumps(parts.portable(message)) for message in history}
-        self._add_messages([message for message in gained if json.dumps(parts.portable(message)) not in kept])
-        if row.messages_dropped:
-            # A history that is mostly gone is written out anew. Doing so for each small cut would be quadratic.
-            change = (
-                {"type": "compaction", "boundary": "replace"}
-                if history
-                else {"type": "pruning", "boundary": "truncate"}
-            )
-            text = f"The model's context lost {row.messages_dropped:,} of its messages."
-            self._add("system", message=text, extra={"context_management": change})
+        gained = self._gained(past.before)
+        history = self._add_cut(row.messages_dropped, past.before, gained) if row.messages_dropped else []
         system = settings.get("system") or settings.get("instructions")
         if system and (history or system != self._system):
             self._add("system", message=parts.content_of(system, self._source))
         self._system = system
-        if history:
-            self._expects_reply, self._expected_results, self._agent_step = False, [], None
-            self._add_messages(history, new=gained)
+        self._add_messages(history if row.messages_dropped else gained, new=gained if history else None)
         for tool in dialects.mappings(settings.get("tools")):
             self.tools.setdefault(parts.as_text(tool), tool)
         return self._add_own_step(row, past, settings)
@@ -62,6 +46,21 @@ class Steps:
     def add_rest(self, state: PastState) -> None:
         """What the run's last state holds beyond its turns."""
         self._add_messages(self._gained(state))
+
+    def _add_cut(self, dropped: int, state: PastState, gained: list[Any]) -> list[Any]:
+        """Mark that the history lost messages. If most are gone, return it, to be written out anew.
+
+        Doing that for each small cut would make the file quadratic.
+        """
+        is_replaced = _length(self._source, state.record.history) <= 2 * dropped + len(gained)
+        history = state.history if is_replaced else []
+        kept = {parts.as_text(message) for message in history}
+        self._add_messages([message for message in gained if parts.as_text(message) not in kept])
+        kind, boundary = ("compaction", "replace") if is_replaced else ("pruning", "truncate")
+        text = f"The model's context lost {dropped:,} of its messages."
+        self._add("system", message=text, extra={"context_management": {"type": kind, "boundary": boundary}})
+        self._expects_reply, self._expected_results, self._agent_step = False, [], None
+        return history
 
     def _add_own_step(self, row: Turn, past: PastTurn, settings: Json) -> Json:
         reply, body = past.model_result, mapping(past.model_result)
