@@ -21,7 +21,18 @@ DIALECTS = {
         "messages",
         [{"role": "system", "content": "Be exact."}, ASK],
         CHAT_CALL,
-        {"choices": [{"message": {"role": "assistant", "content": "On it.", "reasoning_content": "Hm.", "tool_calls": [CHAT_CALL]}}]},
+        {
+            "choices": [
+                {
+                    "message": {
+                        "role": "assistant",
+                        "content": "On it.",
+                        "reasoning_content": "Hm.",
+                        "tool_calls": [CHAT_CALL],
+                    }
+                }
+            ]
+        },
     ),
     "responses": (
         {"instructions": "Be exact.", "tools": [{"type": "function", "name": "fit", "parameters": {"type": "object"}}]},
@@ -109,7 +120,9 @@ def test_a_fork_exports_with_its_inherited_turns_and_their_subagents(project, wo
         chat_turn(branch, branch.messages, "D")
     trajectory = exported(project, branch.id, work)
     assert [step["message"] for step in trajectory["steps"]] == [ASK["content"], "A", "D"]
-    assert trajectory["steps"][1]["observation"]["results"][1] == {"subagent_trajectory_ref": [{"trajectory_id": child.id}]}
+    assert trajectory["steps"][1]["observation"]["results"][1] == {
+        "subagent_trajectory_ref": [{"trajectory_id": child.id}]
+    }
     assert [inner["steps"][1]["message"] for inner in trajectory["subagent_trajectories"]] == ["Read."]
     assert trajectory["final_metrics"]["total_prompt_tokens"] == 30
 

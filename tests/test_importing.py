@@ -114,7 +114,10 @@ def test_an_anthropic_run_can_be_forked_in_its_own_dialect(project, work):
         {"role": "assistant", "content": "Done.", "usage": {"input_tokens": 5, "output_tokens": 2}},
     ]
     [run] = import_file(project, saved(work, {"model": "c", "system": "Be brief.", "messages": messages})).runs
-    assert [(turn.tools, turn.tool_errors, turn.input_tokens) for turn in project.log(run)] == [(["f"], 1, 0), ([], 0, 5)]
+    assert [(turn.tools, turn.tool_errors, turn.input_tokens) for turn in project.log(run)] == [
+        (["f"], 1, 0),
+        ([], 0, 5),
+    ]
     assert project.read_turn(run, 1).model_input == {"model": "c", "system": "Be brief.", "messages": messages[:3]}
     assert project.fork(run, 0).messages == messages[:3]
 
@@ -212,3 +215,10 @@ def test_plain_http_imports_the_body_and_reads_no_file(http, remote, server, pro
     assert http.post("transcripts", content=b"{").json()["code"] == "INVALID_JSON"
     with server.http(project_name, "reader") as reader:
         assert reader.post("transcripts", content=body).status_code == 403
+
+
+@pytest.mark.parametrize("number", [5, 5.0, "5"])
+def test_counts_and_rewards_are_read_however_a_table_wrote_them(local, work, number):
+    step = {"source": "agent", "metrics": {"prompt_tokens": number, "completion_tokens": "n/a"}}
+    run = local.get_run(import_file(local, saved(work, atif(step, reward=number, score="n/a"))).runs[0])
+    assert (run.input_tokens, run.output_tokens, [one.score for one in local.evaluations()]) == (5, 0, [5])

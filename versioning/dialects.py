@@ -3,6 +3,7 @@
 Everything here takes any plain JSON value, and finds nothing in a shape that it does not know.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -63,12 +64,22 @@ def reply_messages(reply: Any) -> list[Any]:
     return [{"role": "assistant", **body}] if "content" in body else [{"role": "assistant", "content": reply}]
 
 
+def number_of(value: Any) -> float | None:
+    """A finite number, also where a table or a shell has made text of it."""
+    try:
+        return number if math.isfinite(number := float(value)) else None
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
 def usage_of(reply: Any) -> tuple[int, int]:
     """Input tokens, cached ones included, and output tokens."""
     usage = mapping(mapping(reply).get("usage"))
 
     def count(*keys: str) -> int:
-        return next((value for key in keys if type(value := usage.get(key)) is int and 0 < value < 2**40), 0)
+        return next(
+            (int(value) for key in keys if key in usage and 0 < (value := number_of(usage[key]) or 0) < 2**40), 0
+        )
 
     cached = count("cache_read_input_tokens") + count("cache_creation_input_tokens")  # Anthropic counts these apart.
     return count("prompt_tokens") or count("input_tokens", "inputTokens") + cached, count(

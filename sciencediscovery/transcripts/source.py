@@ -1,6 +1,5 @@
 """A run as a file describes it, whatever the file's format."""
 
-import math
 import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -109,7 +108,7 @@ class SourceRun:
 
 
 def is_score(name: Any, value: Any) -> bool:
-    return bool(name_of(name)) and isinstance(value, int | float) and abs(value) < 1e308 and not math.isnan(value)
+    return bool(name_of(name)) and dialects.number_of(value) is not None
 
 
 def name_of(value: Any) -> str:
