@@ -203,3 +203,51 @@ def test_every_adopted_run_and_turn_has_its_page(adopted):
             assert run.agent in page(f"runs/{run.id}/")
             for turn in adopted.log(run.id):
                 assert escape(turn.said[:15]) in page(f"runs/{run.id}/turns/{turn.turn}/")
+
+
+def test_collection_takes_nothing_that_was_adopted(adopted, original, expected):
+    before, cli = object_files(original), Cli(data_dir=original)
+    assert cli.json("gc", "--ignore-leases")["objects"] == 0
+    assert object_files(original) == before
+    assert cli.json("verify")["damaged"] == []
+    check_refs(adopted, expected)
+
+
+def test_a_collector_between_any_two_batches_takes_nothing(original, expected, monkeypatch):
+    from versioning.adoption import objects
+
+    before, project, flush = object_files(original), sd.connect(original), objects.Claims.flush
+    collected = []
+
+    def flush_and_collect(claims):
+        flush(claims)
+        collected.append(project.gc(ignore_leases=True).objects)
+
+    monkeypatch.setattr(objects, "_AT_ONCE", 7)
+    monkeypatch.setattr(objects.Claims, "flush", flush_and_collect)
+    assert not adopt(project).damaged
+    assert len(collected) > 20 and not any(collected)
+    assert before.items() <= object_files(original).items()
+    check_refs(project, expected)
+
+
+def test_a_repeat_does_not_revive_a_deleted_run(adopted, original):
+    Cli(data_dir=original)("delete", "run", "run-main-3", "--yes")
+    assert adopted.gc(ignore_leases=True).objects > 0
+    assert not adopt(adopted).damaged
+    assert "run-main-3" not in [run.id for run in adopted.runs()]
+
+
+def test_verify_names_the_runs_that_adopted_damage_touches(original, expected):
+    step = as_ref(expected["history"]["agents/subagent%3Aqc-1/head"][2])
+    flip_byte(object_path(original, step))
+    before, project = object_files(original), sd.connect(original)
+    adopt(project)
+    [damage] = project.verify().damaged
+    assert damage.digest == step.digest and "run-child-1" in damage.runs
+
+    flip_byte(object_path(original, step))
+    adopt(project)
+    project.gc(ignore_leases=True)
+    assert before.keys() <= object_files(original).keys()
+    check_refs(project, expected)

@@ -106,7 +106,7 @@ def test_a_backup_overwrites_nothing_but_an_unused_backup_of_the_same_store(loca
     assert sd.connect(tmp_path / "copy").has(own)
 
 
-def test_every_backup_is_whole_while_runners_write(data_dir, work, tmp_path, scale):
+def test_every_backup_is_whole_while_runners_write_and_the_collector_runs(data_dir, work, tmp_path, scale):
     stop = threading.Event()
 
     def record(project):
@@ -116,9 +116,15 @@ def test_every_backup_is_whole_while_runners_write(data_dir, work, tmp_path, sca
                 write_files(work, {"f": os.urandom(100)})
                 chat_turn(run, messages)
 
+    def collect(project):
+        freed = 0
+        while not (stop.wait(0.01) and freed):
+            project.unpin(project.put(os.urandom(100)))
+            freed += project.gc(ignore_leases=True).objects
+
     with Server(data_dir, "--workers", "1") as server, ThreadPoolExecutor() as threads:
         project = server.connect()
-        busy = [threads.submit(record, project)]
+        busy = [threads.submit(record, project), threads.submit(collect, sd.connect(data_dir))]
         try:
             for _ in range(scale(4, 30)):
                 acknowledged = sum(run.turns for run in project.runs())
@@ -131,3 +137,16 @@ def test_every_backup_is_whole_while_runners_write(data_dir, work, tmp_path, sca
             stop.set()
         for future in busy:
             future.result()
+
+
+def test_what_was_collected_leaves_the_copy_and_what_was_quarantined_stays(local, data_dir, tmp_path):
+    garbage, harmed = local.put(b"garbage"), local.put(b"precious")
+    back_up(data_dir, tmp_path / "copy")
+    local.unpin(garbage)
+    local.gc(ignore_leases=True)
+    flip_byte(object_path(data_dir, harmed))
+    local.verify()
+    local.quarantine(harmed.digest)
+    report = back_up(data_dir, tmp_path / "copy")
+    assert (report.removed, [(lost.digest, lost.copy_kept) for lost in report.damaged]) == (1, [(harmed.digest, True)])
+    assert [path.read_bytes() for path in stored_files(tmp_path / "copy")] == [b"precious"]

@@ -324,3 +324,40 @@ def test_the_commands_hand_other_formats_to_the_transcript_reader_and_writer(loc
     [run] = Cli(data_dir=elsewhere.data_dir).json("import", tmp_path / "run.json")["runs"]
     assert [turn.said for turn in elsewhere.log(run)] == ["said 0", "said 1", "said 2"]
     assert "absent.tar" in cli("import", tmp_path / "absent.tar", status=1).stderr
+
+
+def test_artifacts_arrive_with_their_ids_and_a_clash_keeps_everything_out(local, remote, work, tmp_path):
+    def publish(project, folder, text, **options):
+        return project.artifacts.declare("report.md", workspace=write_files(folder, {"report.md": text}), **options)
+
+    with local.start_run("a", workspace=work) as run, run.turn({"messages": []}) as turn:
+        write_files(work, {"report.md": "first"})
+        first = turn.declare_artifact("report.md")
+    local.export_run(run.id, tmp_path / "one")
+    for _ in range(2):
+        remote.import_path(tmp_path / "one")
+    remote.artifacts.materialize(first.artifact_id, 1, "got.md", workspace=write_files(tmp_path / "far", {"x": ""}))
+    assert (tmp_path / "far/got.md").read_text() == "first"
+
+    assert publish(remote, tmp_path / "far", "theirs").version == 2
+    with local.resume(run.id, workspace=work) as again, again.turn({"messages": []}) as turn:
+        write_files(work, {"report.md": "ours"})
+        turn.declare_artifact("report.md")
+    local.export_run(run.id, tmp_path / "two")
+    with refused("DESTRUCTIVE_OVERWRITE"):
+        remote.import_path(tmp_path / "two")
+    assert remote.get_run(run.id).turns == 1
+
+
+def test_an_import_outlasts_a_collection_and_is_rooted_after_it(local, elsewhere, work, tmp_path):
+    local.export_run(run := record(local, work), tmp_path / "out")
+    freed = []
+
+    def collect_once(text):
+        if text == "Indexing turns" and not freed:
+            freed.append(elsewhere.gc(ignore_leases=True).objects)
+
+    elsewhere.import_path(tmp_path / "out", progress=collect_once)
+    assert freed[0] > 0
+    assert elsewhere.gc(ignore_leases=True).objects == 0
+    assert elsewhere.validate_closure(run) == local.validate_closure(run)

@@ -58,7 +58,8 @@ def test_a_run_moves_through_a_registry_to_another_server_and_goes_on(
             assert again.state == {"plan": ["count"]}
             chat_turn(again, again.messages, "second")
         assert [turn.said for turn in far.log(run.id)] == ["first", "second"]
-        assert far.validate_closure(run.id).count > len(files)
+        verified = far.verify()
+        assert verified.checked > len(files) and not verified.damaged
     assert all((tmp_path / "there" / name).read_text() == content for name, content in files.items())
 
 

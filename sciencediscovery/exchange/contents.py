@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from django.db.models import F
 
+from artifacts import portable
 from cas.blobs import ObjectSource
 from cas.errors import Conflict, Invalid
 from cas.models import Project
@@ -37,7 +38,7 @@ def _describe(run: Run) -> RunContents:
         attempts=under(refnames.attempts(run.name, "")),
         failures=under(refnames.failures(run.name, "")),
         evaluations=list(run.evaluations.order_by("id").values_list("record", flat=True)),
-        catalog=[],
+        catalog=portable.records_of_run(run),
         status=run.status,  # type: ignore[arg-type]
         error=run.error,
         session=run.session or None,
@@ -61,9 +62,10 @@ def install(project: Project, contents: Contents) -> dict[str, Outcome]:
     plans = [_plan(project, entry) for entry in contents.runs]
     with writing(project) as write:
         outcomes = {plan.entry.id: _install(write, plan) for plan in plans}
-        # Last, since a run's artifacts may be built on its subagents'.
         for entry in contents.runs:
             evaluations.install(write, runs.get_run(project, entry.id), entry.evaluations)
+        # Together, since a run's artifacts may be built on its subagents'.
+        portable.install(write, list(dict.fromkeys(ref for entry in contents.runs for ref in entry.catalog)))
         return outcomes
 
 
