@@ -173,3 +173,9 @@ def test_export_replaces_no_file_and_stops_at_a_secret(project, work):
     with refused("DESTINATION_EXISTS"):
         export_atif(project, run.id, work, allow_secrets=True)
     assert (work / "trajectory.json").read_text() == "mine"
+
+
+def test_the_commands_import_a_folder_and_export_it(cli, work):
+    [run] = cli.json("import", shared("runs/atif-v1.7-terminus2-continued"))["runs"]
+    cli("export", run[:8], work / "out.json", "--format", "atif")
+    assert len(own_steps(json.loads((work / "out.json").read_text()))) == 7
