@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from artifacts import audit, catalog
 from artifacts.models import Version
 from cas import holdings, sql
 from cas.errors import NotFound
@@ -11,7 +12,6 @@ from cas.models import AuditEntry, Pin, Project
 from cas.references import StateRef
 from sciencediscovery.config import DEFAULT_PROJECT
 from sciencediscovery.maintenance import impact
-from sciencediscovery.maintenance import rows as catalog
 from sciencediscovery.operations.maintenance import Deletable, Deleted
 from versioning import refnames, refs, runs
 from versioning.admission import writing
@@ -42,7 +42,7 @@ def _delete_run(project: Project, name: str) -> Deleted:
 def _delete_session(project: Project, session: str) -> Deleted:
     """Its runs and audit records. The artifacts that it made stay."""
     names = list(runs.runs_of(project).filter(session=session).order_by("-pk").values_list("name", flat=True))
-    audit_records = catalog.delete_session(project, session)
+    audit_records = audit.delete_session(project, session)
     # No session at all is stored as the empty one, which is not for deleting.
     if not session or not (names or audit_records):
         raise NotFound("SESSION_NOT_FOUND", f"This project has no run or audit record of a session {session!r}.")

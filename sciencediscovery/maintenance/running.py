@@ -11,13 +11,13 @@ import msgspec
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from artifacts import catalog
 from cas import damage, holdings, jobs
 from cas.errors import Damaged, Error, Invalid
 from cas.jobs import Progress
 from cas.models import Job, Project
 from sciencediscovery.failures import store_errors
 from sciencediscovery.maintenance import impact
-from sciencediscovery.maintenance import rows as catalog
 from sciencediscovery.operations.maintenance import Collected, Verified
 from sciencediscovery.search import fulltext
 from versioning import collection, refnames, refs, runs, targets

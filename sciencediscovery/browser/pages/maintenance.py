@@ -8,6 +8,7 @@ from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
+from artifacts import catalog
 from cas import damage
 from cas.errors import NotFound
 from cas.jobs import ACTIVE
@@ -15,7 +16,6 @@ from sciencediscovery.browser.paging import paged
 from sciencediscovery.browser.routing import Nav, page, show
 from sciencediscovery.handlers import Caller
 from sciencediscovery.maintenance import impact, scope, usage
-from sciencediscovery.maintenance import rows as catalog
 from sciencediscovery.operations import Operation, Role, parse
 from sciencediscovery.operations import maintenance as ops
 from versioning import runs
@@ -31,7 +31,7 @@ _CONSEQUENCES = {
 }
 
 
-@page("/maintenance/", "jobs", methods=_FORMS, nav=Nav("Maintenance", 80))
+@page("/maintenance/", "jobs", methods=_FORMS, nav=Nav("Maintenance", 80, roles=(Role.OPERATOR, Role.MAINTAINER)))
 def jobs(request: HttpRequest, caller: Caller) -> HttpResponse:
     visible = scope.of(caller)
     if request.method == "POST":
