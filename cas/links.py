@@ -1,12 +1,15 @@
 """What an admitted record depends on, read without building its value. Admission has checked the rest."""
 
+from typing import Literal
+
 import msgspec
 
 from cas.references import Ref
 
 
-class Links(msgspec.Struct, gc=False):
+class Links(msgspec.Struct, gc=False, rename="camel"):
     kind: str
+    schema_version: Literal[1]  # A later one might keep its dependencies elsewhere.
     dependencies: list[Ref]
 
     @property
