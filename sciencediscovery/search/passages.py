@@ -124,7 +124,11 @@ def _of_message(message: Any) -> Iterator[Passage]:
 
 def _of_call(call: dict[str, Any]) -> Passage:
     name = label(call.get("name"))
-    return Passage("tool", name, f"{name}\n{_readable(call.get('args'))}".rstrip())
+    try:
+        arguments = _readable(call.get("args"))
+    except RecursionError:  # Parsed from a string, so they were under no limit of depth.
+        arguments = ""
+    return Passage("tool", name, f"{name}\n{arguments}".rstrip())
 
 
 def _readable(value: Any) -> str:

@@ -41,7 +41,7 @@ class Lists:
         # Longest first: a node that both lists have is then seen on both sides before it would be opened.
         while unshared := _spans(sides[0]) ^ _spans(sides[1]):
             longest = max(span.length for span in unshared)
-            chosen = {span for span in unshared if 2 * span.length > longest}
+            chosen = {span for span in unshared if span.length == longest or 2 * span.length > longest}
             sides = [self._opened(parts, chosen) for parts in sides]
             limits.check(opened := opened + sum(map(len, sides)), _MOST_PARTS, "Parts of two lists")
         before, after = sides
