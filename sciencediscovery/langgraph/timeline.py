@@ -186,7 +186,7 @@ class Timeline:
         recorder.payloads.masker.refresh()
         history, reply, results = readable.exchange(self.moment.messages, moment.messages)
         recorder.labels = [RECONSTRUCTED, *(files.fidelity if files else [])]
-        recorder.belongings.state = {**self.moment.state, _ABOUT: {"checkpoint_id": self.moment.id}}
+        recorder.belongings.state = self.moment.state
         if self.files:
             recorder.workspace = StoredTree(self.files)
         slot = self._history.update(recorder.payloads, history)
