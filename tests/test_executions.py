@@ -4,7 +4,7 @@ import signal
 import subprocess
 import sys
 
-from tests.harness import COMMAND
+from tests.harness import COMMAND, ROOT
 from tests.helpers import refused, stored_files, write_files
 
 SECRET = "sk-0123456789abcdefghij"
@@ -81,3 +81,11 @@ def test_every_kind_of_audit_record_holds_its_contents_by_reference(project, wor
         assert SECRET.encode() not in project.read(content)
     with refused("INVALID_AUDIT_RECORD", "pdf"):
         project.audit.record("paper", title="t")
+
+
+def test_a_tools_command_may_snapshot_the_workspace(local, work):
+    command = [*COMMAND, "snapshot", str(work), "--data-dir", str(local.data_dir)]
+    with local.start_run("a", workspace=work) as run, run.turn({}) as turn:
+        call = {"id": "1", "name": "shell", "args": {}}
+        options = {"timeout": 60, "echo": False, "env": {"PYTHONPATH": str(ROOT)}}
+        assert turn.run_tool(call, lambda: turn.execute(command, **options).exit_code) == 0
