@@ -80,7 +80,7 @@ def test_the_timeline_marks_what_happened_and_shows_an_uncommitted_last_turn(vis
             raise TimeoutError("the model hung")
     local.evaluate("r", "novelty", 0.75, evaluator="judge", turn=1)
     timeline = text_of(visit("runs/r/"))
-    assert "fit 1 tool error retried: 2 attempts compacted: 1 dropped 1 subagent novelty 0.75 +1" in timeline
+    assert "fit 1 tool error retried: 2 attempts compacted: 1 dropped 1 subagent novelty 0.75 1 added" in timeline
     assert "TimeoutError: the model hung failed attemptnot committed" in timeline
     assert "first words" not in text_of(visit("runs/r/", only="errors"))
     assert "ConnectionError: rate limited" in text_of(visit("runs/r/turns/1/", attempt=0))
@@ -335,11 +335,11 @@ def test_records_link_their_references_and_a_closure_counts_by_kind_and_pool(vis
 
 
 def test_a_large_closure_is_counted_when_asked(visit, local, work):
-    for number in range(300):
+    for number in range(500):
         (work / str(number)).write_text(str(number))
     url = f"objects/agent-state/{local.snapshot(work).digest}/closure/"
-    assert "At least 199 objects" in text_of(visit(url))
-    assert re.search("Pool data300 objects.*301 to 301 of 301", text_of(visit(url, all="", page=7)))
+    assert "At least 399 objects" in text_of(visit(url))
+    assert re.search("Pool data500 objects.*501 to 501 of 501", text_of(visit(url, all="", page=11)))
 
 
 def test_a_ref_shows_its_history_newest_first(visit, local):

@@ -11,6 +11,7 @@ from cas.errors import Error
 from cas.models import Project
 from cas.objects import ProjectObjects
 from cas.references import Ref
+from sciencediscovery.browser.reading import Reachable
 
 _AT_ONCE = 500
 
@@ -49,7 +50,8 @@ class Closure:
 
 def survey(project: Project, root: Ref, limit: int | None = None) -> Closure:
     """With a `limit`, only the nearest so many objects."""
-    source, closure, seen, done = ProjectObjects(project), Closure([root]), {root}, 0
+    source = Reachable(project) if limit else ProjectObjects(project)  # The first keeps all that it reads.
+    closure, seen, done = Closure([root]), {root}, 0
     while batch := closure.refs[done : min(done + _AT_ONCE, limit or done + _AT_ONCE)]:
         done += len(batch)
         for head in _heads(source, [ref for ref in batch if ref.is_record], closure):

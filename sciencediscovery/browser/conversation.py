@@ -116,7 +116,8 @@ class Conversation:
 
     def _text(self, text: str) -> SafeString:
         if self._prose and 0 < len(text) <= markup.SHOWN_CHARACTERS:
-            return markup.markdown(text)
+            is_json = text.lstrip().startswith("{") and text.rstrip().endswith("}")  # Structured output.
+            return markup.code(text, "json") if is_json else markup.markdown(text)
         return markup.plain(text, self._limit, "said") if text else SafeString()
 
     def _thought(self, text: str, rest: str = "") -> SafeString:
@@ -155,7 +156,7 @@ class Conversation:
         failed = bool(result and result.is_error)
         return format_html(
             '<div class="pair{}"><div>{}</div><div><header>{}</header>{}</div></div>',
-            " failed" * failed,
+            " failed" * failed + " bare" * (call.get("args") == {}),
             self._request(call),
             SafeString('<span class="badge bad">error</span>')
             if failed

@@ -3,12 +3,11 @@
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 
-from cas import damage
-from cas.models import Job
 from sciencediscovery.access import rights
 from sciencediscovery.browser.pages.runs import run_rows
 from sciencediscovery.browser.routing import page, show, user_of
 from sciencediscovery.handlers import Caller
+from sciencediscovery.maintenance import usage
 from sciencediscovery.operations import Role
 from versioning.models import Run
 
@@ -29,7 +28,6 @@ def home(request: HttpRequest, caller: Caller) -> HttpResponse:
     by_status = dict(runs.values_list("status").annotate(Count("id")).order_by())
     recent = run_rows(list(runs.order_by("-id").values_list("id", flat=True)[:12]))
     maintained = rights.visible_projects(user, Role.MAINTAINER)
-    verified = Job.objects.filter(kind=Job.Kind.VERIFY, status=Job.Status.SUCCEEDED).order_by("-id")
     return show(
         request,
         caller,
@@ -39,10 +37,6 @@ def home(request: HttpRequest, caller: Caller) -> HttpResponse:
         total=sum(by_status.values()),
         by_status=by_status,
         with_project=len({row.run.project_id for row in recent}) > 1,
-        health=(caller.is_operator or maintained.exists())
-        and {
-            "damaged": damage.unresolved(None if caller.is_operator else maintained).count(),
-            "verified": (verified if caller.is_operator else verified.filter(project__in=maintained)).first(),
-        },
+        health=(caller.is_operator or maintained.exists()) and usage.health(None if caller.is_operator else maintained),
         first_run=FIRST_RUN.format(url=request.build_absolute_uri("/").rstrip("/")),
     )

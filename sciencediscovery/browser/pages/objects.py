@@ -34,7 +34,7 @@ _SANDBOX = (
 _OBJECT = "objects/<str:pool>/<str:digest>/"
 
 
-_NEAREST, _ROWS = 200, 50
+_NEAREST, _ROWS = 400, 50
 _DECODED_BYTES = 256 * 1024
 _WITH_FILES = ("TrajectoryStep", "TrajectoryStart", "AgentStateSnapshot", "WorkspaceTree", "WorkspaceMutation")
 
