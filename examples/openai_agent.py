@@ -49,9 +49,8 @@ def main(model: str, workspace: str, task: str) -> None:
                 turn.model_result(reply := call_model(request))
                 messages.append(message := reply["choices"][0]["message"])
                 for call in message.get("tool_calls") or []:
-                    messages.append(
-                        {"role": "tool", "tool_call_id": call["id"], "content": turn.run_tool(call, run_python)}
-                    )
+                    result = turn.run_tool(call, run_python)
+                    messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
             if not message.get("tool_calls"):
                 break
     print(f"{message['content']}\n\nRecorded as run {run.id}.")

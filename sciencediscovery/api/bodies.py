@@ -39,6 +39,15 @@ def body_chunks(request: Request) -> Iterator[bytes]:
         yield chunk
 
 
+def whole_body(request: Request) -> bytes:
+    limits.check(declared_length(request) or 0, limits.JSON_BODY_BYTES, "Bytes in a JSON body")
+    gathered = bytearray()
+    for chunk in body_chunks(request):
+        gathered += chunk
+        limits.check(len(gathered), limits.JSON_BODY_BYTES, "Bytes in a JSON body")
+    return bytes(gathered)
+
+
 def read_body(request: Request, *, with_objects: bool = False) -> tuple[dict[str, Any], Iterator[Blob]]:
     """A body's JSON fields and its objects. A batch is a line of JSON, and then frames."""
     blobs: Iterator[Blob] = iter(())
@@ -46,12 +55,7 @@ def read_body(request: Request, *, with_objects: bool = False) -> tuple[dict[str
         stream = framing.as_stream(body_chunks(request))
         text, blobs = stream.readline(limits.JSON_BODY_BYTES), framing.read_frames(stream)
     else:
-        limits.check(declared_length(request) or 0, limits.JSON_BODY_BYTES, "Bytes in a JSON body")
-        gathered = bytearray()
-        for chunk in body_chunks(request):
-            gathered += chunk
-            limits.check(len(gathered), limits.JSON_BODY_BYTES, "Bytes in a JSON body")
-        text = bytes(gathered)
+        text = whole_body(request)
     fields = jsontext.parse(text, "The body") if text and not text.isspace() else {}
     if not isinstance(fields, dict):
         raise Invalid("INVALID_REQUEST", "The body must be a JSON object.")

@@ -40,7 +40,7 @@ class ExportView(Endpoint):
         operation_id="ExportOci",
         tags=["exchange"],
         parameters=[OpenApiParameter("allow_secrets", bool, description="Go on despite likely secrets.")],
-        responses={(200, _TAR): schema._BINARY, **schema._ERRORS},  # noqa: SLF001
+        responses={(200, _TAR): schema.BINARY, **schema.ERRORS},
     )
     def get(self, request: Request, project: str, run: str) -> HttpResponseBase:
         """Download a run with its subagents, artifacts and evaluations, as a tar archive of an OCI image layout."""
@@ -63,8 +63,8 @@ class ImportView(Endpoint):
         operation_id="ImportOci",
         tags=["exchange"],
         parameters=[OpenApiParameter("tag", str, description="Which manifest, if the layout has several.")],
-        request={_TAR: schema._BINARY},  # noqa: SLF001
-        responses={(200, "application/json"): schema._schema(ImportedRuns), **schema._ERRORS},  # noqa: SLF001
+        request={_TAR: schema.BINARY},
+        responses={(200, "application/json"): schema.schema_of(ImportedRuns), **schema.ERRORS},
     )
     def post(self, request: Request, project: str) -> HttpResponse:
         """Import a tar archive of an OCI image layout: all of it or nothing. Needs the writer role."""

@@ -15,7 +15,7 @@ from sciencediscovery import problems
 from sciencediscovery.operations import Operation, result_type
 from sciencediscovery.operations.objects import Download
 
-_BINARY = {"type": "string", "format": "binary"}
+BINARY = {"type": "string", "format": "binary"}
 _components: dict[str, Any] = {}
 
 
@@ -42,18 +42,18 @@ def add_components(result: dict[str, Any], **_context: Any) -> dict[str, Any]:
     return result
 
 
-def _schema(kind: Any) -> dict[str, Any]:
+def schema_of(kind: Any) -> dict[str, Any]:
     [found], components = msgspec.json.schema_components([kind], ref_template="#/components/schemas/{name}")
     _components.update(components)
     return found
 
 
-_ERRORS = {(status, problems.MEDIA_TYPE): _schema(Problem) for status in ("4XX", "5XX")}
+ERRORS = {(status, problems.MEDIA_TYPE): schema_of(Problem) for status in ("4XX", "5XX")}
 
 
 def describe(kind: type[Operation[Any]]) -> Callable[[Any], Any]:
     method, route = kind.route.split()
-    _schema(kind)
+    schema_of(kind)
     body = _components.pop(kind.__name__)
     in_path, required = re.findall(r"{(\w+)}", route), body.get("required", [])
     fields = {name: field for name, field in body["properties"].items() if name not in in_path}
@@ -72,7 +72,7 @@ def describe(kind: type[Operation[Any]]) -> Callable[[Any], Any]:
         }
     if kind.carries_objects:
         request[framing.MEDIA_TYPE] = {
-            **_BINARY,
+            **BINARY,
             "description": "The JSON on one line, then a frame for each object: " + str(framing.__doc__),
         }
     result = result_type(kind)
@@ -85,8 +85,8 @@ def describe(kind: type[Operation[Any]]) -> Callable[[Any], Any]:
         parameters=parameters,
         request=request or None,
         responses={
-            **({204: None} if result is type(None) else {(200, "application/json"): _schema(result)}),
-            **_ERRORS,
+            **({204: None} if result is type(None) else {(200, "application/json"): schema_of(result)}),
+            **ERRORS,
         },
     )
 
@@ -103,18 +103,18 @@ def _blob_route(name: str, request: Any, responses: dict[Any, Any]) -> Callable[
         OpenApiParameter("digest", str, "path", pattern="^sha256:[0-9a-f]{64}$"),
     ]
     return extend_schema(
-        operation_id=name, tags=["objects"], parameters=address, request=request, responses=responses | _ERRORS
+        operation_id=name, tags=["objects"], parameters=address, request=request, responses=responses | ERRORS
     )
 
 
 put_blob = _blob_route(
-    "PutBlob", {BYTES: _BINARY, RECORD: _BINARY}, {(status, "application/json"): _schema(Ref) for status in (200, 201)}
+    "PutBlob", {BYTES: BINARY, RECORD: BINARY}, {(status, "application/json"): schema_of(Ref) for status in (200, 201)}
 )
-get_blob = _blob_route("GetBlob", None, {(200, BYTES): _BINARY})
+get_blob = _blob_route("GetBlob", None, {(200, BYTES): BINARY})
 head_blob = _blob_route("HasBlob", None, {200: None})
 download = extend_schema(
     operation_id="Download",
     tags=["objects"],
-    request={"application/json": _schema(Download)},
-    responses={(200, framing.MEDIA_TYPE): _BINARY, **_ERRORS},
+    request={"application/json": schema_of(Download)},
+    responses={(200, framing.MEDIA_TYPE): BINARY, **ERRORS},
 )

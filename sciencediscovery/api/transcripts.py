@@ -7,11 +7,10 @@ from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 
-from cas import limits
 from cas.references import BYTES
 from sciencediscovery.api import schema
 from sciencediscovery.api.base import Endpoint, json_response
-from sciencediscovery.api.bodies import body_chunks, declared_length
+from sciencediscovery.api.bodies import whole_body
 from sciencediscovery.operations import Role
 from sciencediscovery.operations.transcripts import Imported
 from sciencediscovery.transcripts.importing import import_bytes
@@ -27,17 +26,13 @@ class TranscriptView(Endpoint):
             OpenApiParameter("name", str, description="The file's name."),
             OpenApiParameter("agent", str, description="The agent of runs whose source names none."),
         ],
-        request={BYTES: schema._BINARY},  # noqa: SLF001
-        responses={(200, "application/json"): schema._schema(Imported), **schema._ERRORS},  # noqa: SLF001
+        request={BYTES: schema.BINARY},
+        responses={(200, "application/json"): schema.schema_of(Imported), **schema.ERRORS},
     )
     def post(self, request: Request, project: str) -> HttpResponse:
         """Import the runs of an ATIF, OpenAI or Anthropic transcript, in JSON or JSON Lines. It has no side files."""
         self.caller.require(Role.WRITER)
-        limits.check(declared_length(request) or 0, limits.JSON_BODY_BYTES, "Bytes in a JSON body")
-        content = bytearray()
-        for chunk in body_chunks(request):
-            content += chunk
-            limits.check(len(content), limits.JSON_BODY_BYTES, "Bytes in a JSON body")
+        content = whole_body(request)
         masker = partial(Masker, {"SCIENCEDISCOVERY_TOKEN": self.caller.token}, environment=False)
         name, agent = name_of(request.query_params.get("name")) or "transcript", request.query_params.get("agent")
-        return json_response(msgspec.to_builtins(import_bytes(self.caller, masker, bytes(content), name, agent=agent)))
+        return json_response(msgspec.to_builtins(import_bytes(self.caller, masker, content, name, agent=agent)))

@@ -28,7 +28,8 @@ from sciencediscovery.sdk.outbox import Outbox
 from sciencediscovery.sdk.workspaces import PathLike
 from versioning import audits
 from versioning.descriptors import moment
-from versioning.payloads.masking import SHORTEST_SECRET, Masker, _secret_in
+from versioning.payloads.masking import SHORTEST_SECRET, Masker, secret_in
+from versioning.trees.lock import without_workspace_lock
 
 Command = str | Sequence[PathLike]
 
@@ -99,14 +100,19 @@ class Execution:
         self._inputs = list(dict.fromkeys([*named, *options.get("materialized", ()), *self._folder.materialized()]))
         # Python holds back what it prints into a pipe, and the output is meant to be live.
         self._variables = {"PYTHONUNBUFFERED": "1", **os.environ, **options.get("env", {})}
-        given = {name: secret for name, value in options.get("env", {}).items() if (secret := _secret_in(name, value))}
+        given = {name: secret for name, value in options.get("env", {}).items() if (secret := secret_in(name, value))}
         self._masker = Masker(project.secrets | given)
         self._outbox = Outbox(self._backend)
         self._contents = Contents(self._outbox.add, self._masker)
 
     def perform(self) -> Executed:
         uid, exclude, echo = str(self._operation.id), self._options.get("exclude", ()), self._options.get("echo", True)
-        with file_errors(), tempfile.NamedTemporaryFile() as out, tempfile.NamedTemporaryFile() as err:
+        with (
+            file_errors(),
+            without_workspace_lock(self._folder.path),
+            tempfile.NamedTemporaryFile() as out,
+            tempfile.NamedTemporaryFile() as err,
+        ):
             before, scripts, started_at = self._folder.stamps(exclude), self._scripts(), moment()
             key = self._folder.key
             ended = processes.run(
@@ -161,7 +167,7 @@ class Execution:
     def _environment(self) -> dict[str, str]:
         """Beside its name even a short password is recognised, which in output it cannot be."""
         return {
-            name: f"[REDACTED:{name}]" if value and _secret_in(name, value.ljust(SHORTEST_SECRET)) else value
+            name: f"[REDACTED:{name}]" if value and secret_in(name, value.ljust(SHORTEST_SECRET)) else value
             for name, value in sorted(self._variables.items())
         }
 

@@ -1,9 +1,8 @@
 """One turn, as its runner sees it."""
 
-import threading
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
@@ -41,7 +40,6 @@ class Turn:
         self._request = request
         self._transcript = transcript
         self._open: Attempt | None = None
-        self._tool_locks: dict[int, ExitStack] = {}  # By thread.
 
     @property
     def state(self) -> dict[str, Any]:
@@ -74,7 +72,7 @@ class Turn:
         self._add_event(stream, {"type": "tool_start", "call": normal["id"]})
         content: T | str
         try:
-            with self._tool_lock():
+            with self.run.workspace_lock():
                 content, is_error = (
                     (normal["argsParseError"], True) if "argsParseError" in normal else (tool(**normal["args"]), False)
                 )
@@ -122,10 +120,9 @@ class Turn:
         """Run and record a command in the workspace. A file that it writes is traced to it when declared."""
         before = records.read_kind(self._recorder.backend, self._attempt.context.state, AgentStateSnapshot)
         excluded = [pattern for note in before.fork_fidelity for pattern in note.patterns]
-        with self._outside_tool_lock():
-            done = self.run.project.execute(
-                command, workspace=self._workspace(), **self._within({"exclude": excluded, **options})
-            )
+        done = self.run.project.execute(
+            command, workspace=self._workspace(), **self._within({"exclude": excluded, **options})
+        )
         self.event("execution", id=done.id, exit_code=done.exit_code)
         return done
 
@@ -179,29 +176,6 @@ class Turn:
                 "TURN_NOT_OPEN", "Record replies, results and events inside `with run.turn(request) as turn:`."
             )
         return self._open
-
-    @contextmanager
-    def _tool_lock(self) -> Iterator[None]:
-        with ExitStack() as held:
-            held.enter_context(self.run.workspace_lock())
-            if self._tool_locks.setdefault(thread := threading.get_ident(), held) is held:
-                try:
-                    yield
-                finally:
-                    del self._tool_locks[thread]
-                return
-        yield  # A tool within a tool, whose lock is held.
-
-    @contextmanager
-    def _outside_tool_lock(self) -> Iterator[None]:
-        """A command that takes a snapshot would wait for ever for the lock of the tool that waits for the command."""
-        if held := self._tool_locks.get(threading.get_ident()):
-            held.close()
-        try:
-            yield
-        finally:
-            if held:
-                held.enter_context(self.run.workspace_lock())
 
     def _workspace(self) -> Path:
         if self.run.workspace is None:

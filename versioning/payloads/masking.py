@@ -32,7 +32,7 @@ _PASSWORD_IN_URL = re.compile(r"[a-z][a-z0-9+]*://[^/:@\s]*:([^/\s]+)@", re.IGNO
 
 
 @lru_cache(maxsize=4096)
-def _secret_in(name: str, value: str) -> str | None:
+def secret_in(name: str, value: str) -> str | None:
     if len(value) < SHORTEST_SECRET:
         return None
     if url := _PASSWORD_IN_URL.match(value):
@@ -59,7 +59,7 @@ class Masker:
     def refresh(self) -> None:
         """Take in variables that were set since the last call."""
         if self._environment:
-            self._learn((name, secret) for name, value in os.environ.items() if (secret := _secret_in(name, value)))
+            self._learn((name, secret) for name, value in os.environ.items() if (secret := secret_in(name, value)))
 
     def _learn(self, secrets: Iterable[tuple[str, str]]) -> None:
         if new := {secret: name for name, secret in secrets if secret and secret not in self._names}:

@@ -39,3 +39,16 @@ def workspace_lock(workspace: str | os.PathLike[str], *, exclusive: bool = False
     finally:
         _held[key] = (fd, False)
         fcntl.flock(fd, fcntl.LOCK_SH)
+
+
+@contextmanager
+def without_workspace_lock(workspace: str | os.PathLike[str]) -> Iterator[None]:
+    """Let go of the lock, if this thread holds it, while waiting for a process that may need it."""
+    fd, is_exclusive = _held.get((os.getpid(), threading.get_ident(), os.path.realpath(workspace)), (None, False))
+    if fd is not None:
+        fcntl.flock(fd, fcntl.LOCK_UN)
+    try:
+        yield
+    finally:
+        if fd is not None:
+            fcntl.flock(fd, fcntl.LOCK_EX if is_exclusive else fcntl.LOCK_SH)
