@@ -23,7 +23,9 @@ def test_the_demo_records_publishes_revises_and_forks_over_rest(data_dir, tmp_pa
         report = project.artifacts.get("report.md")
         assert (report.version, report.run, report.turn) == (2, run, 7)
         assert b"## Data quality" in project.artifacts.read(report)
-        assert "data/nitrate.csv" in [version.name for version in project.artifacts.lineage(report).versions]
+        lineage = project.artifacts.lineage(report)
+        assert {(run, 5), (run, 7)} <= {(node.run, node.turn) for node in lineage.nodes if node.type == "turn"}
+        assert "data/nitrate.csv" in [node.name for node in lineage.nodes]
         project.restore(f"{run}@5", tmp_path / "back")
         assert (tmp_path / "back/figure.svg").read_bytes() == project.artifacts.read("figure.svg")
 
