@@ -1,17 +1,22 @@
 """Jobs, damage, storage, the audit log and deleting. Buttons perform the same operations as the API."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from django.contrib import messages
+from django.core.cache import cache
+from django.db import connection
 from django.db.models import F
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
+from django.utils import timezone
 
 from artifacts import catalog
 from cas import damage
 from cas.errors import NotFound
 from cas.jobs import ACTIVE
+from cas.models import Job
+from cas.references import sha256
 from sciencediscovery.browser.paging import paged
 from sciencediscovery.browser.routing import Nav, page, show
 from sciencediscovery.handlers import Caller
@@ -69,11 +74,24 @@ def reports(request: HttpRequest, caller: Caller) -> HttpResponse:
 @page("/maintenance/storage/", "storage")
 def storage(request: HttpRequest, caller: Caller) -> HttpResponse:
     visible = scope.of(caller)
-    sizes, projects = usage.storage(visible), {project.name: project for project in scope.projects(visible)}
-    found = paged(request, sorted(sizes.projects, key=lambda size: -size.bytes), 20)
-    rows = [(size, usage.workspace_copies(projects[size.project], 100_000 // len(found))) for size in found]
+    projects = {project.name: project for project in scope.projects(visible)}
+    # Adding up reads every holding, so it is done once a minute, and again after a collection.
+    collections = Job.objects.filter(kind=Job.Kind.GC, status=Job.Status.SUCCEEDED).count()
+    key = (visible is None, [(project.pk, project.created_at) for project in projects.values()], collections)
+    as_of, sizes = _for_a_minute(key, lambda: (timezone.now(), usage.storage(visible)))
+    found = paged(
+        request, sorted((size for size in sizes.projects if size.project in projects), key=lambda size: -size.bytes), 20
+    )
+    rows = _for_a_minute(
+        (key, as_of, found.number),
+        lambda: [(size, usage.workspace_copies(projects[size.project], 100_000 // len(found))) for size in found],
+    )
     saved = sum(copies.as_copies - copies.stored for _size, copies in rows)
-    return _show(request, caller, "storage", "Storage", sizes=sizes, page=found, rows=rows, saved=saved)
+    return _show(request, caller, "storage", "Storage", sizes=sizes, page=found, rows=rows, saved=saved, as_of=as_of)
+
+
+def _for_a_minute(key: object, compute: Callable[[], Any]) -> Any:
+    return cache.get_or_set(sha256(repr((connection.settings_dict["NAME"], key))), compute, 60)
 
 
 @page("/maintenance/log/", "audit-log")
