@@ -1,6 +1,6 @@
 """Every page with the demo, against the same page with 10,000 runs, a 2,000-turn run and a 20,000-file tree.
 
-The long run and the trees are really recorded. The 10,000 runs are copies of one run's rows, with its refs and score.
+The long run and the trees are really recorded. The 10,000 runs are copies of one run's row, with its refs and score.
 """
 
 import os
@@ -28,13 +28,15 @@ def record_wide(project, folder, name, per_folder):
     from tests.helpers import write_files
 
     write_files(folder, {f"d{n // per_folder}/f{n}.txt": str(n % 500) for n in range(FILES)})
-    with project.start_run("hoarder", run_id=name, workspace=folder, trust_stat=True) as run, run.turn("Edit.") as turn:
-        turn.model_result("One file changes.")
-        write_files(folder, {"d0/f0.txt": "changed"})
+    with project.start_run("hoarder", run_id=name, workspace=folder, trust_stat=True) as run:
+        for text in ("changed", "changed again"):
+            with run.turn("Edit one file.") as turn:
+                turn.model_result("Done.")
+                write_files(folder, {"d0/f0.txt": text})
 
 
 def copy_rows(original):
-    from versioning.models import Evaluation, LiveRef, Run, Turn
+    from versioning.models import Evaluation, LiveRef, Run
 
     def copy(row, **changes):
         fields = {field.attname: getattr(row, field.attname) for field in row._meta.concrete_fields}
@@ -43,9 +45,8 @@ def copy_rows(original):
     runs = Run.objects.bulk_create(
         copy(original, name=f"copy-{n}", agent=f"agent-{n % 20}", input_tokens=n * 7919 % 10_007) for n in range(RUNS)
     )
-    turns, score = list(original.own_turns.all()[:2]), original.evaluations.first()
+    score = original.evaluations.first()
     refs = list(LiveRef.objects.filter(name__startswith=f"trajectories/{original.name}/"))
-    Turn.objects.bulk_create(copy(turn, run_id=run.pk) for run in runs for turn in turns)
     Evaluation.objects.bulk_create(copy(score, run_id=run.pk, score=run.input_tokens / 1e4) for run in runs)
     LiveRef.objects.bulk_create(
         copy(ref, name=ref.name.replace(original.name, run.name)) for run in runs for ref in refs

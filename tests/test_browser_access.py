@@ -24,6 +24,7 @@ def test_another_projects_pages_answer_as_those_of_no_project(visit, local):
         step = chat_turn(run, []).step
     accounts.create_project("mine")
     member = logged_in("maintainer", "mine")
+    assert "Record your first run" in visit("/admin/", client=member)
     values = {"pool": step.pool, "digest": step.digest, "number": "0", "extension": "png", "kind": "run"}
     routes = [re.sub(r"<\w+:(?!project)(\w+)>", lambda name: values.get(name[1], run.id), page.route) for page in PAGES]
     assert len(routes) > 15
@@ -36,7 +37,6 @@ def test_another_projects_pages_answer_as_those_of_no_project(visit, local):
         if "<str:project>" in route:
             assert theirs.status_code == absent.status_code == 404
             assert text_of(theirs.text).replace("default", "nothing") == text_of(absent.text)
-    assert "Record your first run" in visit("/admin/", client=member)
 
 
 @pytest.mark.parametrize("role", ["reader", "writer"])
@@ -91,5 +91,6 @@ def test_an_admin_makes_a_project_and_a_user_who_joins_and_leaves_it(visit):
 def test_a_form_from_another_site_is_refused(visit):
     browser = Client(enforce_csrf_checks=True, headers={"host": "localhost"})
     browser.cookies = visit.client.cookies
-    assert browser.post(ACCESS, {"action": "new-token"}).status_code == 403
+    refusal = browser.post(ACCESS, {"action": "new-token"})
+    assert refusal.status_code == 403 and "Nothing was changed" in refusal.text
     assert visit.client.post("/admin/p/default/runs/").status_code == 405

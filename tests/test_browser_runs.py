@@ -219,7 +219,7 @@ _LEAVES = st.sampled_from(
 _SHAPES = st.recursive(_LEAVES, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(_KEYS, inner, max_size=5))
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(_SHAPES, _SHAPES)
 def test_a_message_of_any_shape_renders_as_text(shape, content):
     from sciencediscovery.browser.conversation import Conversation

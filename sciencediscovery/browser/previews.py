@@ -141,9 +141,14 @@ def _output(output: dict[str, Any]) -> SafeString:
         return markup.markdown(_lines(data["text/markdown"])[:_TEXT_BYTES])
     if output.get("output_type") == "error":
         text = _lines(output.get("traceback"), "\n") or f"{output.get('ename')}: {output.get('evalue')}"
-        return markup.plain(markup.without_colours(text), css="bad")
+        return _printed(text, "bad")
     text = _lines(output.get("text", data.get("text/plain"))) or f"[{', '.join(data)}]"
-    return markup.plain(markup.without_colours(text))
+    return _printed(text)
+
+
+def _printed(text: str, css: str = "") -> SafeString:
+    shown = markup.plain(markup.without_colours(text[: markup.SHOWN_CHARACTERS]), None, css)
+    return markup.joined([shown, _note("This is only the beginning.") * (len(text) > markup.SHOWN_CHARACTERS)])
 
 
 def _lines(value: Any, between: str = "") -> str:

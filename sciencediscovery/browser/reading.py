@@ -64,9 +64,9 @@ class Reachable:
             yield self._records.get(ref) or self._open(ref)
 
     def _open(self, ref: Ref) -> Blob:
-        if ref in self._held and ref.size <= CHUNK:
+        if ref in self._held and (ref.is_record or ref.size <= CHUNK):
             try:
-                return next(current_store().fetch([ref]))
+                return Blob(ref, next(current_store().fetch([ref])).read())
             except Damaged:
                 pass  # The usual way meets it again, and files the report.
         return next(self._checked.fetch([ref]))

@@ -39,17 +39,19 @@ def preview(context: template.Context, ref: Ref, name: str) -> str:
 @register.simple_tag(takes_context=True)
 def message(context: template.Context, value: Any, **options: Any) -> str:
     """One message of any dialect, with the options of `Conversation.message`."""
-    return Conversation(context["project"]).message(value, **options)
+    return Conversation(context["project"], whole=_wants_all(context)).message(value, **options)
 
 
 @register.simple_tag(takes_context=True)
 def tool_output(context: template.Context, content: Any) -> str:
-    return Conversation(context["project"]).output(content)
+    return Conversation(context["project"], whole=_wants_all(context)).output(content)
 
 
 @register.simple_tag(takes_context=True)
 def json(context: template.Context, value: Any, *, record: bool = False) -> str:
-    return markup.as_json(value, context["project"], record=record)
+    return markup.as_json(
+        value, context["project"], None if _wants_all(context) else markup.SHOWN_CHARACTERS, record=record
+    )
 
 
 @register.simple_tag
@@ -125,3 +127,8 @@ def when(moment: datetime | None) -> str:
 def status(value: str) -> str:
     tones = {"completed": "good", "running": "info live", "failed": "bad"}
     return format_html('<span class="badge {}">{}</span>', tones.get(value, ""), value)
+
+
+def _wants_all(context: template.Context) -> bool:
+    """Text that was cut links to `?whole`."""
+    return "whole" in context["request"].GET if "request" in context else False
