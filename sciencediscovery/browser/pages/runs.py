@@ -30,7 +30,7 @@ _WORDS = ("run", "status", "agent", "model")
 _EXACT = {"status": "status", "agent": "agent", "model": "model", "session": "session"}
 _EXACT |= {"parent": "parent__name", "forked_from": "forked_from__name"}
 _SCORE = "score:"
-_ROWS, _SCORE_COLUMNS, _CHOICES = 25, 3, 100
+_ROWS, _SCORE_COLUMNS, _CHOICES = 20, 3, 100
 
 
 class RunRow(NamedTuple):
