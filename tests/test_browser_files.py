@@ -4,14 +4,17 @@ import html
 import json
 import os
 import re
+from types import SimpleNamespace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from cas.blobs import blob_of
 from sciencediscovery.browser.tables import read_table
 from tests.browsing import PIXEL, text_of
 from tests.helpers import chat_turn, flip_byte, object_path, write_files
-from versioning.trees.nodes import File, encode_name, encode_tree
+from versioning.trees.nodes import Directory, File, encode_name, encode_tree
 
 
 @pytest.fixture
@@ -63,6 +66,31 @@ def test_a_huge_folder_is_paged_and_can_be_entered_by_name(visit, local, orm, sc
     assert entries(visit(url, page=count))[-1][1] == f"f{count - 1:06}"
     assert "f001234" in dict(entries(visit(url, **{"from": "f001234"}))).values()
     assert "same" in visit(url + "f001234")
+
+
+_TREES = st.recursive(
+    st.sampled_from([b"x", b"y", {}]), lambda inner: st.dictionaries(st.sampled_from([b"a", b"b", b"c"]), inner)
+)
+
+
+@given(_TREES, _TREES)
+def test_narrowed_trees_differ_as_the_whole_ones_do(old, new):
+    from sciencediscovery.browser.folders import Narrowed
+    from versioning.diffs.files import diff_trees
+
+    stored = {}
+
+    def entry(name, value):
+        if isinstance(value, bytes):
+            return File(encode_name(name), blob_of(value, "data").ref, 0)
+        tree = encode_tree({inner: entry(inner, item) for inner, item in value.items()})
+        stored[tree.ref] = tree
+        return Directory(encode_name(name), tree.ref)
+
+    source = SimpleNamespace(open=stored.get, reach=list, fetch=lambda refs: map(stored.get, refs))
+    roots = [entry(b"root", {b"in": tree, b"same": b"x"}).tree for tree in (old, new)]
+    narrowed = Narrowed(source)
+    assert diff_trees(narrowed, *narrowed.pair(*roots)) == diff_trees(source, *roots)
 
 
 CLEAN = 'site,µg/L,note\ninlet,2.5,"a, b"\noutlet,3.0,\n'
