@@ -1,9 +1,15 @@
 """The `sciencediscovery` command. Each module here adds its verbs, and imports what they need only when they run."""
 
+import atexit
+import gc
 import pkgutil
 from importlib import import_module
 
 from sciencediscovery.cli.base import main
+
+# A command makes many objects and few cycles. By default, looking for cycles would take a sixth of a short one.
+gc.set_threshold(50_000, 10, 100)
+atexit.register(gc.freeze)
 
 for _module in pkgutil.iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")

@@ -52,15 +52,15 @@ class Attempt:
                 "REPLY_RECORDED", "This turn has a reply. Call `turn.retry()` before asking the model again."
             )
         reply = plain(reply, "reply")
-        self._reply = self.payloads.put_plain(reply)[0]
+        self._reply = self.payloads.embed(reply)
         self._messages = dialects.reply_messages(reply)
 
     def add_result(self, call: dict[str, Any], content: Any, *, is_error: bool) -> None:
         content = plain(content, f"the result of {call['name']!r}")
-        self._results.append(_Result(call, content, is_error, self.payloads.put_plain(content)[0]))
+        self._results.append(_Result(call, content, is_error, self.payloads.embed(content)))
 
     def add_event(self, stream: str, event: dict[str, Any]) -> None:
-        self.events.setdefault(stream, []).append(self.payloads.put(event, "event"))
+        self.events.setdefault(stream, []).append(self.payloads.embed(plain(event, "event")))
 
     def actions(self, observed: int) -> Actions:
         """The reply, then the results in the order of its calls. The run has had `observed` results before."""

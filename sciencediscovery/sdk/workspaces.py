@@ -70,7 +70,8 @@ class Directory:
     @contextmanager
     def capture(self, outbox: Outbox) -> Iterator[Captured]:
         with file_errors(), workspace_lock(self.path, exclusive=True):
-            snapshot = self._scanner.scan()
+            # Any call will do to open the store, which for a data directory means starting Django.
+            snapshot = self._scanner.scan(meanwhile=lambda: self._backend.call(WhoAmI()))
             for folder in snapshot.folders:
                 if not outbox.is_rooted(folder.record.ref):
                     self._refuse_own_store(folder)

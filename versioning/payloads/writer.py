@@ -15,6 +15,7 @@ from versioning.payloads.values import block_mark, fingerprint, may_hold_referen
 JSON = "application/vnd.sciencediscovery.payload.v1+json"
 
 _INLINE_UP_TO = 256  # A reference would be longer.
+_EMBEDDED_UP_TO = 2048
 _WHOLE_UP_TO = 4096  # One disk block.
 _FEW = 64
 _BLOCK = 32
@@ -35,6 +36,13 @@ class PayloadWriter:
     def put(self, value: Any, field: str = "value") -> NewSlot:
         """Store a value that is written once: a reply, a tool's result, one message."""
         return self.recall(fingerprint(value)) or self.put_plain(plain(value, field))[0]
+
+    def embed(self, value: Any) -> NewSlot:
+        """Store a plain value that only one turn will name. A short one is cheaper inside its record than as a file."""
+        mark = fingerprint(value)
+        if mark is None or len(mark) > _EMBEDDED_UP_TO:
+            return self.put_plain(value)[0]
+        return jsontext.dump(self.masker.mask(value) if self.masker.may_occur_in(mark) else value).decode()
 
     def track(self, value: Any, field: str, depth: int = 0) -> NewSlot:
         """Store a value that comes again in later turns under the same `field`, changed a little or not at all."""

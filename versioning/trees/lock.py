@@ -12,16 +12,19 @@ from contextlib import contextmanager
 
 from cas.durability import locked
 
-_held: dict[tuple[int, int, str], tuple[int, bool]] = {}
+_held: dict[tuple[int, ...], tuple[int, bool]] = {}
+
+
+def _holder(workspace: str | os.PathLike[str]) -> tuple[int, ...]:
+    status = os.stat(workspace)
+    return os.getpid(), threading.get_ident(), status.st_dev, status.st_ino
 
 
 @contextmanager
 def workspace_lock(workspace: str | os.PathLike[str], *, exclusive: bool = False) -> Iterator[None]:
     """Wait for the lock and hold it. A thread that holds it may take it again, either way."""
-    path = os.path.realpath(workspace)
-    key = (os.getpid(), threading.get_ident(), path)
-    if key not in _held:
-        with locked(path, shared=not exclusive) as fd:
+    if (key := _holder(workspace)) not in _held:
+        with locked(os.fspath(workspace), shared=not exclusive) as fd:
             _held[key] = (fd, exclusive)
             try:
                 yield
@@ -44,7 +47,7 @@ def workspace_lock(workspace: str | os.PathLike[str], *, exclusive: bool = False
 @contextmanager
 def without_workspace_lock(workspace: str | os.PathLike[str]) -> Iterator[None]:
     """Let go of the lock, if this thread holds it, while waiting for a process that may need it."""
-    fd, is_exclusive = _held.get((os.getpid(), threading.get_ident(), os.path.realpath(workspace)), (None, False))
+    fd, is_exclusive = _held.get(_holder(workspace), (None, False))
     if fd is not None:
         fcntl.flock(fd, fcntl.LOCK_UN)
     try:
