@@ -4,7 +4,8 @@ from datetime import datetime
 
 from cas.errors import Conflict
 from cas.models import Project
-from versioning import runs
+from cas.references import StateRef
+from versioning import refnames, refs, runs
 from versioning.admission import writing
 from versioning.models import Run
 
@@ -17,9 +18,13 @@ def finish(
     started_at: datetime | None,
     finished_at: datetime | None,
     tokens: tuple[int, int],
+    source: StateRef | None = None,
 ) -> Run:
-    """Complete the run, which must have just `turns` turns. One that has ended stays as it is."""
-    with writing(project):
+    """Complete the run, which must have just `turns` turns. One that has ended stays as it is.
+
+    `source` is a file that it shares with other runs. It gets a ref, which is deleted with the run and never exported.
+    """
+    with writing(project) as write:
         run = runs.get_run(project, name)
         if run.epoch or run.turns != turns:
             raise Conflict("STALE_HEAD", f"Run {name} has moved, or was resumed, during its import.", turns=run.turns)
@@ -29,4 +34,6 @@ def finish(
             if not (run.input_tokens or run.output_tokens):
                 run.input_tokens, run.output_tokens = tokens
             run.save()
+            if source:
+                refs.move(write, refnames.run_prefixes(name)[0] + "source", source)
         return run
