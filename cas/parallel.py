@@ -5,7 +5,6 @@ Small files keep Python busy between system calls, so threads gain little on the
 
 import os
 import pickle
-import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -17,20 +16,27 @@ Result = TypeVar("Result")
 # Handling one more file costs about as much as handling this many more bytes.
 FILE_WEIGHT = 32 << 10
 WORTH_SPREADING = 24 << 20
-_SHARE = 4 << 20
 _MOST_SHARES = 1024  # Their numbers must fit in a pipe.
+
+_cleanups: list[Callable[[], object]] | None = None  # A list only in a forked worker.
+
+
+def at_worker_exit(cleanup: Callable[[], object]) -> None:
+    """A forked worker ends without running `atexit`, most of which is its parent's."""
+    if _cleanups is not None:
+        _cleanups.append(cleanup)
 
 
 def cores() -> int:
     return min(8, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
 
 
-def shares_of(items: Sequence[Item], sizes: Sequence[int]) -> list[Sequence[Item]]:
+def shares_of(items: Sequence[Item], sizes: Sequence[int], share: int = 4 << 20) -> list[Sequence[Item]]:
     """`items` in order, cut into parts of similar cost. Work that is too small to spread stays in one."""
     total = sum(sizes) + FILE_WEIGHT * len(items)
-    if total < WORTH_SPREADING:
+    if total < max(WORTH_SPREADING, 2 * share):
         return [items] if items else []
-    shares, start, weight, limit = [], 0, 0, max(_SHARE, total // (_MOST_SHARES - 1) + 1)
+    shares, start, weight, limit = [], 0, 0, max(share, total // (_MOST_SHARES - 1) + 1)
     for end, size in enumerate(sizes, 1):
         weight += size + FILE_WEIGHT
         if weight >= limit or end == len(items):
@@ -81,11 +87,12 @@ def _in_processes(
             results |= outcome
         return [results[index] for index in range(len(shares))]
     finally:
+        os.read(queue, 2 * _MOST_SHARES)  # After a failure, each worker ends with the share that it has.
         os.close(queue)
-        for pid, pipe in children.items():
+        for pipe in children.values():
             pipe.close()
-            with suppress(ProcessLookupError, ChildProcessError):
-                os.kill(pid, signal.SIGKILL)
+        for pid in children:
+            with suppress(ChildProcessError):
                 os.waitpid(pid, 0)
 
 
@@ -95,17 +102,21 @@ def _numbers(queue: int) -> Iterator[int]:
 
 
 def _fork(task: Callable[[], Any], queue: int) -> tuple[int, BinaryIO]:
+    global _cleanups  # noqa: PLW0603
     reading, writing = os.pipe()
     if pid := os.fork():
         os.close(writing)
         return pid, open(reading, "rb")
     try:
+        _cleanups = []
         os.close(reading)  # So that the write fails, rather than waits for ever, if the parent is gone.
         try:
             outcome = task()
         except BaseException as error:  # noqa: BLE001 - the parent raises it
             outcome = error
             os.read(queue, 2 * _MOST_SHARES)  # Spare the others the rest.
+        for cleanup in _cleanups:
+            cleanup()
         with open(writing, "wb") as pipe:
             pickle.dump(outcome, pipe)
     finally:

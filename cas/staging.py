@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cas import durability, parallel
-from cas.blobs import Blob, FileContent, verified, wrong_digest
+from cas.blobs import Blob, verified, wrong_digest
 from cas.references import Ref
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class StagingArea:
                 folder = tempfile.mkdtemp(prefix=f"{pid}.", dir=self.root)
                 fd = os.open(folder, os.O_RDONLY)
                 fcntl.flock(fd, fcntl.LOCK_EX)
-            weakref.finalize(self, _remove_folder, pid, folder, fd)
+            parallel.at_worker_exit(weakref.finalize(self, _remove_folder, pid, folder, fd))
             self._folders[pid] = folder
         return f"{self._folders[pid]}/{next(self._names)}.tmp"
 
@@ -60,23 +60,12 @@ class LocalBatch:
         self._root = os.open(area.root, os.O_RDONLY)
         self._staged: dict[str, str] = {}  # Address to temporary file.
         self._unsynced: list[int] = []
-        self._files: list[Blob] = []  # Read when the batch is sealed, on all cores if they are many.
-        self._folders: list[str] = []
 
     def add(self, blob: Blob) -> None:
-        address = self._store.path(blob.ref)
-        if address in self._staged:
+        if (address := self._store.path(blob.ref)) in self._staged:
             _check(blob)
             return
-        self._staged[address] = self._area.new_path()
-        if isinstance(blob.content, FileContent):
-            self._files.append(blob)
-        else:
-            self._stage(blob, self._unsynced)
-
-    def _stage(self, blob: Blob, unsynced: list[int]) -> None:
-        address = self._store.path(blob.ref)
-        temporary = self._staged[address]
+        temporary = self._staged[address] = self._area.new_path()
         if os.access(address, os.F_OK):
             # With a link of our own, it does not matter if the collector unlinks the address before we publish.
             with suppress(FileNotFoundError):
@@ -84,37 +73,17 @@ class LocalBatch:
                 _check(blob)
                 self._store.open(blob.ref, temporary).drain()
                 return
-        unsynced.append(fd := os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        self._unsynced.append(fd := os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
         for count, chunk in enumerate(verified(blob.ref, blob.chunks(), wrong_digest), 1):
             durability.write_all(fd, chunk)
             if count % 8 == 0:
                 durability.start_writeback(fd)
         if not self._syncs_each():
-            os.close(unsynced.pop())
-        elif len(unsynced) > _SYNC_EACH_UP_TO:
-            _sync(unsynced)
+            os.close(self._unsynced.pop())
+        elif len(self._unsynced) > _SYNC_EACH_UP_TO:
+            self._sync_each()
         else:
             durability.start_writeback(fd)
-
-    def _stage_files(self) -> None:
-        shares = parallel.shares_of(self._files, [blob.ref.size for blob in self._files])
-        if len(shares) <= 1:
-            for blob in self._files:
-                self._stage(blob, self._unsynced)
-            return
-        for share in shares:  # Creating files in one folder would make the workers take turns.
-            os.mkdir(folder := self._area.new_path(), 0o700)
-            self._folders.append(folder)
-            self._staged |= {self._store.path(blob.ref): f"{folder}/{number}.tmp" for number, blob in enumerate(share)}
-        parallel.spread(self._stage_share, shares)
-
-    def _stage_share(self, blobs: Sequence[Blob]) -> None:
-        unsynced: list[int] = []
-        try:
-            for blob in blobs:
-                self._stage(blob, unsynced)
-        finally:
-            _sync(unsynced)
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         for ref in refs:
@@ -123,9 +92,8 @@ class LocalBatch:
 
     @contextmanager
     def sealed(self) -> Iterator[None]:
-        self._stage_files()
         if self._syncs_each():
-            _sync(self._unsynced)
+            self._sync_each()
         else:
             durability.sync_filesystem(self._root)
         with durability.locked(self._area.root, shared=True):
@@ -133,6 +101,11 @@ class LocalBatch:
 
     def _syncs_each(self) -> bool:
         return len(self._staged) <= _SYNC_EACH_UP_TO or not durability.CAN_SYNC_FILESYSTEM
+
+    def _sync_each(self) -> None:
+        while self._unsynced:
+            os.fsync(self._unsynced[0])
+            os.close(self._unsynced.pop(0))
 
     def publish(self) -> None:
         for address, temporary in self._staged.items():
@@ -152,14 +125,6 @@ class LocalBatch:
                 os.unlink(temporary)
             except FileNotFoundError:
                 pass
-        for folder in self._folders:
-            os.rmdir(folder)
-
-
-def _sync(unsynced: list[int]) -> None:
-    while unsynced:
-        os.fsync(unsynced[0])
-        os.close(unsynced.pop(0))
 
 
 def _check(blob: Blob) -> None:

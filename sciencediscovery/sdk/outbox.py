@@ -1,19 +1,22 @@
 """Objects that have been built but not yet stored, and the sending of just those that a commit needs."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 
-from cas import limits
+from cas import limits, parallel
 from cas.blobs import CHUNK, Blob, FileContent, file_changed
 from cas.errors import Error
 from cas.references import Ref, as_ref
 from sciencediscovery.operations import Operation, Result
 from sciencediscovery.operations.objects import FindMissing, Upload
 from sciencediscovery.sdk.backend import Backend
+from versioning.trees.scan import Folder
 
 # Less than this is sent without first asking whether the store has it.
 _FEW_OBJECTS, _FEW_BYTES = 64, CHUNK
 _BATCH_OBJECTS, _BATCH_RECORD_BYTES = limits.BATCH_OBJECTS // 2, 32 * limits.MIB
+_SHARE = 48 * limits.MIB
 _TRIES = 5
 
 
@@ -21,9 +24,13 @@ class Outbox:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._pending: dict[Ref, Blob] = {}
+        self._folders: dict[Ref, Folder] = {}  # By pending tree. Its files are looked at only if the store lacks it.
         self._rooted: set[Ref] = set()
         # Objects that can be had again though they were sent before, dependencies first: the workspace's.
         self.spares: Callable[[], Iterable[Blob]] = tuple
+
+    def add_folder(self, folder: Folder) -> None:
+        self._pending[folder.record.ref], self._folders[folder.record.ref] = folder.record, folder
 
     def add(self, blob: Blob) -> None:
         if blob.ref not in self._rooted:
@@ -36,14 +43,12 @@ class Outbox:
     def send(self, operation: Operation[Result], *roots: Ref) -> Result:
         """Perform an operation that roots `roots`, with whatever of their closure the store lacks."""
         blobs = self._reachable(roots)
-        is_few = len(blobs) <= _FEW_OBJECTS and sum(blob.ref.size for blob in blobs) <= _FEW_BYTES
+        few = list(islice(self._with_files(blobs), _FEW_OBJECTS + 1))
+        is_few = len(few) <= _FEW_OBJECTS and sum(blob.ref.size for blob in few) <= _FEW_BYTES
         tries = 0
         while True:
             try:
-                *early, last = _batches(blobs if is_few else self._not_held(blobs, roots))
-                with explained(blobs):
-                    for batch in early:
-                        self._backend.call(Upload(pin=False), batch)
+                with explained(last := few if is_few else self._send_ahead(blobs, roots)):
                     result = self._backend.call(operation, last)
                 break
             except Error as error:
@@ -55,7 +60,51 @@ class Outbox:
                     raise
         for blob in blobs:
             self._rooted.add(self._pending.pop(blob.ref).ref)
+            if self._folders.pop(blob.ref, None):
+                self._rooted.update(blob.dependencies)
         return result
+
+    def _with_files(self, blobs: Iterable[Blob]) -> Iterator[Blob]:
+        for blob in blobs:
+            if folder := self._folders.get(blob.ref):
+                yield from (file for file in folder.files() if file.ref not in self._rooted)
+            yield blob
+
+    def _send_ahead(self, blobs: list[Blob], roots: tuple[Ref, ...]) -> list[Blob]:
+        """Upload what is too much for one request, and return the rest of what the store lacks.
+
+        Records are asked about first, since one that is held vouches for everything below it.
+        """
+        absent = self._missing([blob.ref for blob in blobs if blob.dependencies])
+        needed = absent.union(roots, *(blob.dependencies for blob in blobs if blob.ref in absent))
+        wanted = list(self._with_files(blob for blob in blobs if blob.ref in (absent if blob.dependencies else needed)))
+        # Only files on this machine can be read by other processes, and only the SDK's own backends have any.
+        shares = parallel.shares_of(wanted, [blob.ref.size for blob in wanted], _SHARE) if self._folders else []
+        if len(shares) > 1:
+            left = set().union(*parallel.spread(self._send_share, shares))
+            *early, last = _batches([blob for blob in blobs if blob.ref in left])
+        else:
+            *early, last = _batches(self._lacking(wanted))
+        self._upload(early)
+        return last
+
+    def _send_share(self, share: Sequence[Blob]) -> set[Ref]:
+        """Returns the records that must wait, since another share may have what they depend on."""
+        ready, left = set[Ref](), set[Ref]()
+        for blob in share:
+            (ready if all(ref in ready or ref in self._rooted for ref in blob.dependencies) else left).add(blob.ref)
+        self._upload(_batches(self._lacking([blob for blob in share if blob.ref in ready])))
+        return left
+
+    def _lacking(self, blobs: list[Blob]) -> list[Blob]:
+        """Each once. The records among `blobs` are known to be absent."""
+        absent = self._missing([blob.ref for blob in blobs if not blob.dependencies])
+        return list({blob.ref: blob for blob in blobs if blob.dependencies or blob.ref in absent}.values())
+
+    def _upload(self, batches: Iterable[list[Blob]]) -> None:
+        for batch in filter(None, batches):
+            with explained(batch):
+                self._backend.call(Upload(pin=False), batch)
 
     def _restore(self, refusal: Error, blobs: list[Blob]) -> bool:
         """The store has lost something. Ask about every object at hand, with no shortcut, and send what it lacks."""
@@ -63,35 +112,26 @@ class Outbox:
         if not any(as_ref(ref) in at_hand for ref in refusal.facts["missing"]):
             return False
         absent = self._missing(list(at_hand))
-        with explained(again := [blob for ref, blob in at_hand.items() if ref in absent]):
-            for batch in _batches(again):
-                self._backend.call(Upload(pin=False), batch)
+        self._upload(_batches([blob for ref, blob in at_hand.items() if ref in absent]))
         return True
 
     def _reachable(self, roots: tuple[Ref, ...]) -> list[Blob]:
         """Dependencies first. The rest waits: sent now, it would have no root, yet count as stored."""
         ordered: list[Blob] = []
         seen: set[Ref] = set()
-        stack: list[tuple[Blob | None, Iterator[Ref]]] = [(None, iter(roots))]
+        stack: list[tuple[Blob | None, Iterator[Blob]]] = [(None, filter(None, map(self._pending.get, roots)))]
         while stack:
-            for ref in stack[-1][1]:
-                if (blob := self._pending.get(ref)) and ref not in seen:
-                    seen.add(ref)
+            for blob in stack[-1][1]:
+                if blob.ref not in seen:
+                    seen.add(blob.ref)
                     if blob.dependencies:
-                        stack.append((blob, iter(blob.dependencies)))
+                        stack.append((blob, filter(None, map(self._pending.get, blob.dependencies))))
                         break
                     ordered.append(blob)
             else:
                 if finished := stack.pop()[0]:
                     ordered.append(finished)
         return ordered
-
-    def _not_held(self, blobs: list[Blob], roots: tuple[Ref, ...]) -> list[Blob]:
-        """Ask about the records first. One that is held vouches for all the files below it."""
-        absent = self._missing([blob.ref for blob in blobs if blob.dependencies])
-        needed = set(roots).union(*(blob.dependencies for blob in blobs if blob.dependencies and blob.ref in absent))
-        absent |= self._missing([blob.ref for blob in blobs if not blob.dependencies and blob.ref in needed])
-        return [blob for blob in blobs if blob.ref in absent]
 
     def _missing(self, refs: list[Ref]) -> set[Ref]:
         questions = (FindMissing(refs[start : start + _BATCH_OBJECTS]) for start in range(0, len(refs), _BATCH_OBJECTS))

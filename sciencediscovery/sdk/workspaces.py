@@ -75,9 +75,7 @@ class Directory:
             for folder in snapshot.folders:
                 if not outbox.is_rooted(folder.record.ref):
                     self._refuse_own_store(folder)
-                    for blob in folder.files():
-                        outbox.add(blob)
-                    outbox.add(folder.record)
+                    outbox.add_folder(folder)
             outbox.spares = lambda: (blob for folder in snapshot.folders for blob in (*folder.files(), folder.record))
             yield Captured(snapshot.tree, snapshot.fidelity)
 

@@ -2,10 +2,13 @@
 
 import binascii
 from collections.abc import Mapping
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Literal
 
 import msgspec
 
+from cas import limits
+from cas.blobs import Blob
 from cas.errors import Invalid
 from cas.references import DataRef, StateRef
 from versioning import records
@@ -65,11 +68,30 @@ def encode_tree(entries: Mapping[bytes, Entry]) -> Record:
     return records.encode_simple("WorkspaceTree", WorkspaceTree(listed), refs)
 
 
-def entries_of(record: Record) -> dict[bytes, Entry]:
+class _Envelope(msgspec.Struct, rename="camel"):
+    kind: Literal["WorkspaceTree"]
+    schema_version: Literal[1]
+    value: WorkspaceTree
+
+
+_parse = msgspec.json.Decoder(_Envelope).decode
+
+
+def _tree_in(blob: Blob) -> WorkspaceTree:
+    """Admission has checked that a stored record is canonical. The slow way is only for naming a fault."""
+    if blob.ref.is_record and not isinstance(blob, Record):
+        limits.check(blob.ref.size, limits.RECORD_BYTES, "Bytes in a record")
+        blob = Blob(blob.ref, blob.read())
+        with suppress(ValueError, RecursionError, msgspec.DecodeError, Invalid):
+            return _parse(blob.read()).value
+    return records.decode(blob).as_kind(WorkspaceTree)
+
+
+def entries_of(record: Blob) -> dict[bytes, Entry]:
     """A tree's entries by raw name. Trees come from clients, so nothing in them is taken on trust."""
     entries: dict[bytes, Entry] = {}
     previous = b""
-    for entry in record.as_kind(WorkspaceTree).entries:
+    for entry in _tree_in(record).entries:
         name = decode_name(entry.name)
         if not is_name(name) or name <= previous:
             raise Invalid(

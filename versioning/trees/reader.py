@@ -8,7 +8,6 @@ from cas import limits
 from cas.blobs import ObjectSource, shown
 from cas.errors import NotFound
 from cas.references import Ref, StateRef
-from versioning import records
 from versioning.trees.nodes import EMPTY_TREE, Directory, Entry, entries_of
 
 _AT_ONCE = 1_000
@@ -56,6 +55,7 @@ class TreeReader:
         """What differs, shallowest first. Equal subtrees are never read."""
         level, count = [(b"", old, new)] if old != new else [], 0
         while level:
+            limits.check(level[0][0].count(b"/"), limits.TREE_DEPTH, "Depth of a tree")
             self._fetch(ref for _prefix, *pair in level for ref in pair)
             deeper = []
             for prefix, left, right in level:
@@ -64,6 +64,9 @@ class TreeReader:
                     name for name in before.keys() | after.keys() if before.get(name) != after.get(name)
                 ):
                     limits.check(count := count + 1, limits.TREE_ENTRIES, "Differences between two trees")
+                    if count == 50_000:  # A few small trees can stand for an enormous one: count without expanding.
+                        self._check_expansion(old)
+                        self._check_expansion(new)
                     (old_tree, old_leaf), (new_tree, new_leaf) = _split(before.get(name)), _split(after.get(name))
                     if old_tree != new_tree:
                         deeper.append((prefix + name + b"/", old_tree, new_tree))
@@ -89,7 +92,7 @@ class TreeReader:
     def _fetch(self, trees: Iterable[Ref]) -> None:
         absent = [ref for ref in dict.fromkeys(trees) if ref not in self._trees]
         for start in range(0, len(absent), _AT_ONCE):
-            for record in records.read_many(self._source, absent[start : start + _AT_ONCE]):
+            for record in self._source.fetch(absent[start : start + _AT_ONCE]):
                 self._trees[record.ref] = entries_of(record)
 
 
