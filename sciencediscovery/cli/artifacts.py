@@ -61,6 +61,7 @@ def _chip(text: str) -> dict[str, str]:
 @with_project
 def declare(project: "Project", paths: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Publish files of a workspace. Of several, each succeeds or fails alone."""
+    paths = tuple(path.removeprefix("./") for path in paths)  # As a shell completes them, and `find` prints them.
     if len(paths) == 1:
         with working(f"Declaring {paths[0]}"):
             version = project.artifacts.declare(paths[0], **options)
@@ -94,7 +95,7 @@ def materialize(project: "Project", version: str, rest: tuple[str, ...], workspa
         raise click.UsageError("Give VERSION PATH, or ARTIFACT NUMBER PATH.")
     with working(f"Copying {version}"):
         copy = project.artifacts.materialize(
-            version, click.INT(number[0]) if number else None, path, workspace=workspace
+            version, click.INT(number[0]) if number else None, path.removeprefix("./"), workspace=workspace
         )
     ids = f"--artifact-id {copy.artifact_id} --base-version-id {copy.version_id}"
     report(copy, f"Wrote {copy.name}@{copy.version} to {path}. To revise it, declare it with\n  {ids}", as_json=as_json)

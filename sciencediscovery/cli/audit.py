@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sciencediscovery.cli.artifacts import input_option, session_option, workspace_option
-from sciencediscovery.cli.base import json_option, main, print_json, print_table, report, say, with_project
+from sciencediscovery.cli.base import json_option, location, main, print_json, print_table, report, say, with_project
 
 if TYPE_CHECKING:
     from sciencediscovery.sdk.project import Project
@@ -36,6 +36,8 @@ def execute(project: "Project", command: tuple[str, ...], as_json: bool, **optio
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGTERM, stop)
+    if token := location().token:  # The option stands for the variable, which the command would inherit.
+        options["env"] = {"SCIENCEDISCOVERY_TOKEN": token}
     try:
         done = project.execute(command, echo=not as_json, **options)
     except KeyboardInterrupt:

@@ -17,9 +17,8 @@ if TYPE_CHECKING:
 @click.option(
     "--format",
     type=click.Choice(["oci", "atif"], case_sensitive=False),
-    default="oci",
-    show_default=True,
-    help="oci has everything: a folder, or an archive if DEST ends in .tar. atif has the conversation.",
+    help="oci has everything: a folder, or an archive if DEST ends in .tar. atif has the conversation. "
+    "[default: atif if DEST ends in .json, else oci]",
 )
 @click.option("--allow-secrets", is_flag=True, help="Go on even if the run seems to hold secrets.")
 @json_option
@@ -29,6 +28,7 @@ def export(project: "Project", run: str, destination: str, as_json: bool, **opti
     name, _found = resolve_run(project, run)
     if not name.startswith(run):
         raise click.BadParameter("a run is exported whole. To share it up to a turn, export a fork.", param_hint="RUN")
+    options["format"] = options["format"] or ("atif" if destination.lower().endswith(".json") else "oci")
     with working(f"Exporting {name}") as progress:
         done = project.export_run(name, destination, progress=progress, **options)
     size = f": {done.objects:,} objects, {done.bytes:,} bytes, manifest {done.digest}" if done.digest else ""

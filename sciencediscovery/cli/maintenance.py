@@ -39,8 +39,12 @@ def verify(
     project: "Project", quick: bool, run: str | None, artifact: str | None, no_wait: bool, as_json: bool
 ) -> None:
     """Re-hash the store, and say what any damage affects. With a project, given or the token's, only that project."""
+    from cas.errors import NotFound
     from sciencediscovery import config
 
+    # A mistyped or unmounted backup must not pass as an empty store with no damage.
+    if location().data_dir and project.data_dir and not (project.data_dir.exists() or config.setting("DATABASE_URL")):
+        raise NotFound("STORE_NOT_FOUND", f"{project.data_dir} does not exist, so there is nothing to verify.")
     everything = run is None and artifact is None and not (location().project or config.setting("PROJECT"))
     what: dict[str, Any] = {"run": run, "artifact": artifact, "everything": everything, "quick": quick}
     if no_wait:

@@ -20,13 +20,13 @@ def record(project: sd.Project, folder: Path) -> tuple[str, str]:
     project.artifacts.declare("data/nitrate.csv", workspace=first, origin="uploaded", description="Made-up samples.")
 
     behavior = {"model": script.MODEL, "system": CAREFUL, "tools": agent.TOOLS}
-    with project.start_run(
-        "analyst", workspace=first, behavior=behavior, session="demo", harness=Path(__file__).parent
-    ) as run:
+    code = Path(__file__).parent
+    with project.start_run("analyst", workspace=first, behavior=behavior, session="demo", harness=code) as run:
         agent.work(
             run, first, script.CAREFUL, [{"role": "system", "content": CAREFUL}, {"role": "user", "content": TASK}]
         )
-    with project.fork(run.id, script.FORK_AT, workspace=second, behavior=behavior | {"system": HASTY}) as fork:
+    hasty = behavior | {"system": HASTY}
+    with project.fork(run.id, script.FORK_AT, workspace=second, behavior=hasty, harness=code) as fork:
         agent.work(fork, second, script.HASTY, [{"role": "system", "content": HASTY}, *fork.messages[1:]])
 
     for scored, workspace in ((run, first), (fork, second)):

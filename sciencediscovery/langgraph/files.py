@@ -1,9 +1,12 @@
 """Workspace snapshots, taken between the steps of a graph."""
 
 import logging
+import re
 import threading
+import time
 from collections.abc import Sequence
 
+from cas.blobs import shown
 from cas.errors import Error, file_errors
 from sciencediscovery.operations.objects import Upload
 from sciencediscovery.sdk.backend import Connected
@@ -12,7 +15,8 @@ from sciencediscovery.sdk.workspaces import Captured, Directory, PathLike
 
 logger = logging.getLogger("sciencediscovery")
 
-_TRIES = 3
+_PATIENT_TRIES = 3
+_TRIES = 50
 
 
 class StampedVersion(int):
@@ -27,28 +31,41 @@ class StampedVersion(int):
 
 class Snapshots:
     def __init__(self, project: Connected, path: PathLike, exclude: Sequence[str], *, trust_stat: bool) -> None:
-        self._backend = project.backend
+        self._project, self._backend = project, project.backend
+        self._exclude, self._trust_stat = [exclude] if isinstance(exclude, str) else list(exclude), trust_stat
         self._directory = Directory(project, path, exclude=exclude, trust_stat=trust_stat)
         self._outbox = Outbox(self._backend)
         self._lock = threading.Lock()
         with file_errors():
             self._directory.path.mkdir(parents=True, exist_ok=True)
 
-    def take(self) -> Captured | None:
-        """Store the files under a lease, until a checkpoint roots them. None if they will not keep still."""
-        for tries in range(1, _TRIES + 1):
+    def take(self) -> Captured:
+        """Store the files under a lease, until a checkpoint roots them.
+
+        A subgraph's step may end while a sibling node is writing. What will not keep still is then left out, and
+        named in the fidelity notes, so that one busy log costs neither the other files nor the graph's run.
+        """
+        directory, tries = self._directory, 0
+        busy: list[str] = []
+        while True:
+            tries += 1
             try:
-                with self._lock, self._directory.capture(self._outbox) as files:
+                with self._lock, directory.capture(self._outbox) as files:
                     if not self._outbox.is_rooted(files.tree):
                         self._outbox.send(Upload(pin=False), files.tree)
                     return files
             except Error as error:
                 self.forget()
-                if error.code == "FILE_CHANGED" and tries == _TRIES:
-                    logger.warning("A checkpoint is stored without its files. %s", error)
-                elif error.code not in ("FILE_CHANGED", "MISSING_DEPENDENCY") or tries == _TRIES:
+                if error.code not in ("FILE_CHANGED", "MISSING_DEPENDENCY") or tries == _TRIES:
                     raise
-        return None
+                path, root = str(error.facts.get("path")), shown(directory.path) + "/"
+            if tries < _PATIENT_TRIES or not path.startswith(root):
+                time.sleep(0.01)
+                continue
+            logger.warning("%s keeps changing, so a checkpoint is stored without it.", path)
+            busy.append("/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", path.removeprefix(root)))
+            patterns = [*self._exclude, *busy]
+            directory = Directory(self._project, directory.path, exclude=patterns, trust_stat=self._trust_stat)
 
     def forget(self) -> None:
         """Stop assuming that the store still has what it was sent."""

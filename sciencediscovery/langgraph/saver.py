@@ -162,13 +162,17 @@ class Checkpointer(BaseCheckpointSaver[int]):
         version.files = self._snapshots.take()
         return version
 
-    def restore_workspace(self, config: RunnableConfig, directory: PathLike) -> None:
-        """Bring back the files of a checkpoint, or of a thread's latest. Nothing in `directory` is overwritten."""
+    def restore_workspace(self, config: RunnableConfig, directory: PathLike) -> builtins.list[str]:
+        """Bring back the files of a checkpoint, or of a thread's latest. Nothing in `directory` is overwritten.
+
+        Returns the patterns of what the checkpoint left out: `exclude`, and paths that would not keep still.
+        """
         if not (stored := self._reader.find(*_key(config), get_checkpoint_id(config))):
             raise NotFound("CHECKPOINT_NOT_FOUND", f"Thread {_key(config)[0]!r} has no such checkpoint.")
         if not (record := self._reader.record(stored)).workspace:
             raise Invalid("NO_WORKSPACE", f"Checkpoint {stored.id} holds no files. Give the checkpointer a workspace.")
         Directory(self.project, directory, exclude=record.exclude).restore(record.workspace)
+        return record.exclude
 
     def turn_of(self, config: RunnableConfig) -> tuple[str, int | None] | None:
         """The run that shows a checkpoint, and the last turn that led up to it if any did."""

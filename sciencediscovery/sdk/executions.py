@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TypedDict
+from typing import IO, Any, TypedDict
 
 from cas.blobs import CHUNK, blob_of, blob_of_file, read_object, shown
 from cas.errors import Conflict, Error, Invalid, file_errors
 from cas.references import TEXT, DataRef, Ref, as_state_ref
+from sciencediscovery import config
 from sciencediscovery.operations import parse
 from sciencediscovery.operations.artifacts import GetVersion
 from sciencediscovery.operations.audit import RecordAudit
@@ -76,6 +77,18 @@ class Executed:
         return read_object(self._backend, self.fields.stderr).decode(errors="backslashreplace")
 
 
+def _location(project: Connected) -> dict[str, str]:
+    """Variables that lead a command's own calls to this project, whatever the inherited ones say.
+
+    A command may be a model's code, so it gets no token that the environment did not already offer it.
+    """
+    backend: Any = project.backend
+    found = {"URL": "", "DATA_DIR": str(project.data_dir)} if project.data_dir else {"URL": backend.url}
+    if not project.data_dir and config.setting("TOKEN") != project.secrets.get("SCIENCEDISCOVERY_TOKEN"):
+        found["TOKEN"] = ""  # It may be meant for another server.
+    return {f"SCIENCEDISCOVERY_{name}": value for name, value in (found | {"PROJECT": backend.project}).items()}
+
+
 class Execution:
     """Making one checks all that could refuse its record, so that no command runs in vain.
 
@@ -99,7 +112,7 @@ class Execution:
         named = [self._backend.call(GetVersion(target)).version_id for target in targets_of(options.get("inputs", ()))]
         self._inputs = list(dict.fromkeys([*named, *options.get("materialized", ()), *self._folder.materialized()]))
         # Python holds back what it prints into a pipe, and the output is meant to be live.
-        self._variables = {"PYTHONUNBUFFERED": "1", **os.environ, **options.get("env", {})}
+        self._variables = {"PYTHONUNBUFFERED": "1", **os.environ, **_location(project), **options.get("env", {})}
         given = {name: secret for name, value in options.get("env", {}).items() if (secret := secret_in(name, value))}
         self._masker = Masker(project.secrets | given)
         self._outbox = Outbox(self._backend)
