@@ -1,4 +1,4 @@
-"""Every limit on input. `docs/limits.md` states the same numbers for users."""
+"""Limits on input. `docs/limits.md` states them, and those of single features, for users. A test holds it equal."""
 
 from cas.errors import TooLarge
 
@@ -15,6 +15,14 @@ NAME_CHARACTERS = 200
 MEDIA_TYPE_CHARACTERS = 255
 TRANSCRIPT_BYTES = 1024 * MIB
 SUBAGENT_DEPTH = 50
+PAYLOAD_BYTES = 4096 * MIB
+LINE_CHARACTERS = 2_048
+TEXT_CHARACTERS = 100_000
+PAGE_ITEMS = 5_000
+BATCH_ARTIFACTS = 50
+STALL_SECONDS = 120
+FAILED_LOGINS = 10
+LOCKOUT_MINUTES = 15
 
 
 def check(amount: int, limit: int, what: str) -> None:

@@ -1,10 +1,12 @@
 """The server's settings. All that an operator may change comes from `SCIENCEDISCOVERY_*` variables."""
 
+from datetime import timedelta
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from django.utils.functional import SimpleLazyObject
 
+from cas import limits
 from sciencediscovery import __version__, config
 
 
@@ -39,6 +41,19 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
 
+# Failed logins are counted in the database, so all workers and servers agree. A token's request never gets there.
+AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
+AXES_FAILURE_LIMIT = limits.FAILED_LOGINS
+AXES_COOLOFF_TIME = timedelta(minutes=limits.LOCKOUT_MINUTES)
+# Both together: nobody can lock out a colleague elsewhere, or everyone behind one router.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_USERNAME_CALLABLE = "sciencediscovery.access.logins.account"
+AXES_CLIENT_IP_CALLABLE = "sciencediscovery.access.logins.address"
+AXES_LOCKOUT_CALLABLE = "sciencediscovery.access.logins.locked_out"
+AXES_SENSITIVE_PARAMETERS = ["username", "csrfmiddlewaretoken", "next"]
+AXES_RESET_ON_SUCCESS = AXES_DISABLE_ACCESS_LOG = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = AXES_VERBOSE = False
+
 INSTALLED_APPS = [
     *config.STORE_APPS,
     "sciencediscovery.browser",
@@ -46,6 +61,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
+    "axes",
     "drf_spectacular",
     "drf_spectacular_sidecar",
 ]
@@ -59,6 +75,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "sciencediscovery.browser.routing.content_policy",
+    "axes.middleware.AxesMiddleware",
 ]
 ROOT_URLCONF = "sciencediscovery.urls"
 TIME_ZONE = "UTC"
@@ -107,6 +124,7 @@ LOGGING = {
     "formatters": {"plain": {"format": "[%(asctime)s] [%(process)d] [%(levelname)s] %(message)s"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
     "loggers": {
+        "axes": {"handlers": ["stderr"], "level": "ERROR"},
         "django": {"handlers": ["stderr"], "level": "ERROR"},
         "sciencediscovery": {"handlers": ["stderr"], "level": "INFO"},
     },

@@ -14,6 +14,7 @@ from cas.objects import no_project
 from cas.references import sha256
 from sciencediscovery.access.models import Membership, Token
 from sciencediscovery.operations import Role
+from versioning.payloads.masking import without_tokens
 
 
 def get_project(name: str) -> Project:
@@ -32,7 +33,8 @@ def create_token(project: Project | None, role: Role, *, name: str = "", expires
     """The token's secret, which cannot be shown again."""
     prefix = "sdt_" + secrets.token_hex(4)
     secret = f"{prefix}_{secrets.token_hex(32)}"
-    token = Token(prefix=prefix, secret_hash=sha256(secret), name=name, project=project, role=role, expires_at=expires)
+    token = Token(prefix=prefix, secret_hash=sha256(secret), project=project, role=role, expires_at=expires)
+    token.name = without_tokens(name)
     _save_new(token, "TOKEN_EXISTS")
     return secret
 

@@ -9,13 +9,14 @@ from rest_framework.authentication import BaseAuthentication, SessionAuthenticat
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from cas.errors import Damaged, Error, NotFound, Unauthenticated
+from cas.errors import Damaged, Error, NotFound, Unauthenticated, Unavailable
 from cas.objects import no_project
 from sciencediscovery import problems
 from sciencediscovery.access import rights
 from sciencediscovery.failures import store_errors
 from sciencediscovery.handlers import Caller
 from versioning import jsontext
+from versioning.payloads.masking import without_tokens
 
 logger = logging.getLogger("sciencediscovery")
 
@@ -53,8 +54,10 @@ class Endpoint(APIView):
             with store_errors():
                 raise exc
         except Error as error:
-            if isinstance(error, Damaged):
+            if isinstance(error, Damaged) or error.code == "FILE_ERROR":
                 logger.error("%s", error)  # noqa: TRY400
+            if error.code == "FILE_ERROR":  # The only files here are the server's own.
+                return problem(Unavailable(error.code, "The server cannot use its disk. Its log has the cause."))
             return problem(error)
 
     def options(self, request: Request, *args: Any, **kwargs: Any) -> HttpResponse:  # type: ignore[override]
@@ -67,7 +70,8 @@ def json_response(value: Any, status: int = 200, content_type: str = "applicatio
 
 def problem(error: Error, status: int | None = None) -> HttpResponse:
     document = problems.to_problem(error, status)
-    response = json_response(document, document["status"], problems.MEDIA_TYPE)
+    text = without_tokens(jsontext.dump(document).decode())  # A refusal may quote a token that was sent as a name.
+    response = HttpResponse(text, status=document["status"], content_type=problems.MEDIA_TYPE)
     if isinstance(error, Unauthenticated):
         response["WWW-Authenticate"] = "Bearer"
     return response

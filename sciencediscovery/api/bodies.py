@@ -10,8 +10,6 @@ from cas.blobs import CHUNK, Blob
 from cas.errors import Invalid
 from versioning import jsontext
 
-_STALL_SECONDS = 120
-
 
 def declared_length(request: Request) -> int | None:
     length = request.META.get("CONTENT_LENGTH")
@@ -25,7 +23,7 @@ def body_chunks(request: Request) -> Iterator[bytes]:
     if left is None and not request.META.get("wsgi.input_terminated"):
         raise Invalid("LENGTH_REQUIRED", "This server needs a Content-Length header.")
     if socket := request.META.get("gunicorn.socket"):
-        socket.settimeout(_STALL_SECONDS)  # Or a stalled client would keep this thread for ever.
+        socket.settimeout(limits.STALL_SECONDS)  # Or a stalled client would keep this thread for ever.
     while left != 0:
         try:
             chunk = request.META["wsgi.input"].read(min(left or CHUNK, CHUNK))
@@ -53,7 +51,8 @@ def read_body(request: Request, *, with_objects: bool = False) -> tuple[dict[str
     blobs: Iterator[Blob] = iter(())
     if with_objects and request.META.get("CONTENT_TYPE", "").startswith(framing.MEDIA_TYPE):
         stream = framing.as_stream(body_chunks(request))
-        text, blobs = stream.readline(limits.JSON_BODY_BYTES), framing.read_frames(stream)
+        text, blobs = stream.readline(limits.JSON_BODY_BYTES + 1), framing.read_frames(stream)
+        limits.check(len(text), limits.JSON_BODY_BYTES, "Bytes in a JSON body")
     else:
         text = whole_body(request)
     fields = jsontext.parse(text, "The body") if text and not text.isspace() else {}

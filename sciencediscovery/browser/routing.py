@@ -21,6 +21,7 @@ from sciencediscovery.handlers import Caller
 from sciencediscovery.operations import Role
 from versioning.jsontext import printable
 from versioning.models import Run
+from versioning.payloads.masking import without_tokens
 
 View = TypeVar("View", bound=Callable[..., HttpResponseBase])
 
@@ -95,7 +96,7 @@ def error_page(request: HttpRequest, caller: Caller | None, error: Error) -> Htt
     problem = problems.to_problem(error)
     title = "Damaged object" if isinstance(error, Damaged) else problem["title"].capitalize()
     response = show(request, caller, "admin/error.html", title, error=error)
-    response.status_code = problem["status"]
+    response.status_code, response.content = problem["status"], without_tokens(response.text)
     return response
 
 

@@ -1,10 +1,11 @@
 """Performing operations. A handler unpacks one, calls a service, and packs the result."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import Any, TypeVar, get_type_hints
 
+import msgspec
 from django.core.exceptions import ValidationError
 from django.db.models import Model, QuerySet
 
@@ -14,6 +15,7 @@ from cas.models import Project
 from cas.objects import ProjectObjects
 from cas.references import Ref
 from sciencediscovery.operations import Item, Listing, Operation, Page, Result, Role
+from versioning.payloads.masking import without_tokens
 
 Row = TypeVar("Row", bound=Model)
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -29,7 +31,7 @@ class Caller:
     own_project: Project | None
     role: Role | None
     is_operator: bool = False
-    token: str = ""
+    token: str = field(default="", repr=False)
     blobs: Iterable[Blob] = ()
 
     @property
@@ -50,11 +52,23 @@ class Caller:
         kind = type(operation)
         if kind not in _handlers:
             import_module(kind.__module__.replace(".operations.", ".handlers."))
-        result: Result = _handlers[kind](operation, replace(self, blobs=blobs))
+        result: Result = _handlers[kind](_without_our_tokens(operation), replace(self, blobs=blobs))
         return result
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         return ProjectObjects(self.project).fetch(refs)
+
+
+def _without_our_tokens(operation: Operation[Result]) -> Operation[Result]:
+    """A token that was pasted into a name, a description or an error is not kept. A file's content is never altered."""
+    masked = {
+        name: hidden
+        for name in operation.__struct_fields__
+        if type(text := getattr(operation, name)) is str
+        and name != "content"
+        and (hidden := without_tokens(text)) != text
+    }
+    return msgspec.structs.replace(operation, **masked) if masked else operation
 
 
 def handles(function: Handler) -> Handler:
@@ -71,12 +85,12 @@ def from_row(row: Model, kind: type[Item], **given: Any) -> Item:
 
 def page(op: Listing[Item], rows: QuerySet[Row], key: str, pack: Callable[[Row], Item]) -> Page[Item]:
     """One page of `rows` in the order of `key`, a unique field with a leading '-' for descending."""
-    field = key.removeprefix("-")
+    column = key.removeprefix("-")
     try:
         if op.cursor is not None:
-            rows = rows.filter(**{f"{field}__{'lt' if key != field else 'gt'}": op.cursor})
+            rows = rows.filter(**{f"{column}__{'lt' if key != column else 'gt'}": op.cursor})
         found = list(rows.order_by(key)[: op.limit + 1])
     except (ValueError, ValidationError):
         raise Invalid("INVALID_REQUEST", "The cursor is not one that this list gave out.") from None
     more = len(found) > op.limit
-    return Page([pack(row) for row in found[: op.limit]], str(getattr(found[-2], field)) if more else None)
+    return Page([pack(row) for row in found[: op.limit]], str(getattr(found[-2], column)) if more else None)

@@ -27,7 +27,9 @@ def start_verify(op: ops.StartVerify, caller: Caller) -> ops.JobInfo:
         if not (project := scope.projects(visible).filter(name=op.project).first()):
             raise no_project(op.project)
     elif visible is not None:
-        project = caller.project
+        project, *others = visible[:2]
+        if others:
+            raise Invalid("PROJECT_REQUIRED", "You maintain several projects. Name the one to verify.")
     return _info(
         running.start_verify(project, run=op.run, artifact=op.artifact, quick=op.quick, by=caller.name, key=op.key)
     )

@@ -21,6 +21,7 @@ def finish_import(op: ops.FinishImport, caller: Caller) -> RunInfo:
             started_at=op.started_at,
             finished_at=op.finished_at,
             tokens=(op.input_tokens, op.output_tokens),
+            source=op.source,
         )
     )
 

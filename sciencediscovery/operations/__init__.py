@@ -23,10 +23,10 @@ Op = TypeVar("Op", bound=msgspec.Struct)
 
 _ONE_LINE = r"^[^\x00-\x1f\ud800-\udfff]*$(?!\n)"
 Name = Annotated[str, msgspec.Meta(min_length=1, max_length=limits.NAME_CHARACTERS, pattern=_ONE_LINE)]
-Line = Annotated[str, msgspec.Meta(max_length=2048, pattern=_ONE_LINE)]
-Text = Annotated[str, msgspec.Meta(max_length=100_000, pattern=r"^[^\x00\ud800-\udfff]*$")]
+Line = Annotated[str, msgspec.Meta(max_length=limits.LINE_CHARACTERS, pattern=_ONE_LINE)]
+Text = Annotated[str, msgspec.Meta(max_length=limits.TEXT_CHARACTERS, pattern=r"^[^\x00\ud800-\udfff]*$")]
 Number = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
-PageSize = Annotated[int, msgspec.Meta(ge=1, le=5_000)]
+PageSize = Annotated[int, msgspec.Meta(ge=1, le=limits.PAGE_ITEMS)]
 
 
 class Role(enum.StrEnum):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from cas import limits
 from cas.errors import Conflict, Invalid, NotFound, TooLarge
 from cas.references import DataRef, StateRef
 from sciencediscovery.operations import Line, Listing, Name, Number, Operation, Role
@@ -104,7 +105,7 @@ class DeclareBatch(Operation[list[Outcome]]):
 
     route = "POST artifacts/batch"
     role = Role.WRITER
-    artifacts: Annotated[list[Declare], msgspec.Meta(min_length=1, max_length=50)]
+    artifacts: Annotated[list[Declare], msgspec.Meta(min_length=1, max_length=limits.BATCH_ARTIFACTS)]
 
 
 class ListArtifacts(Listing[ArtifactInfo]):

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from cas.references import Ref
+from cas.references import Ref, StateRef
 from sciencediscovery.operations import Name, Number, Operation, Role
 from sciencediscovery.operations.runs import RunInfo
 
@@ -33,6 +33,7 @@ class FinishImport(Operation[RunInfo]):
     finished_at: Moment | None = None
     input_tokens: Tokens = 0
     output_tokens: Tokens = 0
+    source: Annotated[StateRef | None, msgspec.Meta(description="A file that it shares with other runs.")] = None
 
 
 class ExportAtif(Operation[dict[str, Any]]):

@@ -28,7 +28,15 @@ _TRANSPORT_FIELDS = re.compile(
     re.IGNORECASE,
 )
 _PATH = re.compile(r"(~|\.{0,2})/")
+_TOKEN_START = "sdt_"  # noqa: S105
+_TOKEN = re.compile(_TOKEN_START + "[0-9a-f]{8}_[0-9a-f]{64}")
+_TOKEN_BYTES = re.compile(_TOKEN.pattern.encode())
 _PASSWORD_IN_URL = re.compile(r"[a-z][a-z0-9+]*://[^/:@\s]*:([^/\s]+)@", re.IGNORECASE)
+
+
+def without_tokens(text: str) -> str:
+    """Our own tokens are known by their form, whoever they belong to."""
+    return _TOKEN.sub("[REDACTED:SCIENCEDISCOVERY_TOKEN]", text) if _TOKEN_START in text else text
 
 
 @lru_cache(maxsize=4096)
@@ -68,7 +76,7 @@ class Masker:
             self._needles = [secret.encode(errors="surrogatepass") for secret in self._names]
 
     def may_occur_in(self, content: bytes) -> bool:
-        return any(needle in content for needle in self._needles)
+        return any(needle in content for needle in self._needles) or bool(_TOKEN_BYTES.search(content))
 
     def mask(self, value: Any) -> Any:
         """A plain value without the secrets in its strings and keys."""
@@ -76,6 +84,8 @@ class Masker:
             for secret, name in self._names.items():
                 if secret in value:
                     value, self.has_masked = value.replace(secret, f"[REDACTED:{name}]"), True
+            if (masked := without_tokens(value)) != value:
+                value, self.has_masked = masked, True
         elif isinstance(value, dict):
             return {self.mask(key): self.mask(item) for key, item in value.items()}
         elif isinstance(value, list):

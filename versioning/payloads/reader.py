@@ -1,6 +1,7 @@
 """From slots to values."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,13 +9,15 @@ from cas import limits
 from cas.blobs import Blob, ObjectSource
 from cas.errors import Invalid
 from cas.references import TEXT, Ref, as_ref
-from versioning import jsontext, records
+from versioning import canonical, jsontext, records
 from versioning.records import Record
 
 _CONTAINERS = ("PayloadList", "PayloadMap")
 _AT_ONCE = 2_000
-# A few small nodes can stand for an enormous value.
-_EXPANDED_BYTES = 4096 * limits.MIB
+# What a value costs in memory besides its text.
+_OVERHEAD = 256
+# A few small nodes can stand for an enormous value. Past this size, the whole is measured before any more is built.
+_MEASURE_PAST = 16 * limits.MIB
 
 
 def slot_ref(slot: Any) -> Ref | None:
@@ -31,6 +34,7 @@ class PayloadReader:
         self._source = source
         self._blobs: dict[Ref, Blob] = {}
         self._expanded = 0
+        self._unmeasured: list[Any] = []
 
     def load(self, slot: Any) -> Any:
         return self.load_many([slot])[0]
@@ -38,7 +42,7 @@ class PayloadReader:
     def load_many(self, slots: Iterable[Any]) -> list[Any]:
         slots = list(slots)
         self._fetch(slots, values=True)
-        self._expanded = 0
+        self._expanded, self._unmeasured = 0, slots
         try:
             return [self._value(slot) for slot in slots]
         except RecursionError:
@@ -49,7 +53,7 @@ class PayloadReader:
     def items(self, slot: Any) -> list[Any]:
         """The slots of a list's items, without reading the items where the list is split."""
         self._fetch([slot], values=False)
-        self._expanded = 0
+        self._expanded, self._unmeasured = 0, [slot]
         ref = slot_ref(slot)
         if ref and isinstance(node := self._blobs[ref], Record) and node.kind == "PayloadList":
             try:
@@ -62,9 +66,11 @@ class PayloadReader:
 
     def _fetch(self, slots: list[Any], *, values: bool) -> None:
         seen: set[Ref] = set()
+        size = 0
         while level := [ref for ref in dict.fromkeys(map(slot_ref, slots)) if ref and ref not in seen]:
             seen.update(level)
             absent = [ref for ref in level if ref not in self._blobs]
+            _check_size(size := size + sum(ref.size for ref in absent))
             for start in range(0, len(absent), _AT_ONCE):
                 for blob in self._source.fetch(absent[start : start + _AT_ONCE]):
                     self._blobs[blob.ref] = records.decode(blob) if blob.ref.is_record else Blob(blob.ref, blob.read())
@@ -108,8 +114,33 @@ class PayloadReader:
                 stack.pop()
 
     def _count(self, size: int) -> None:
-        self._expanded += size + 256
-        limits.check(self._expanded, _EXPANDED_BYTES, "Bytes that a payload expands to")
+        self._expanded += size + _OVERHEAD
+        if self._expanded > _MEASURE_PAST and self._unmeasured:
+            self._measure(self._unmeasured)
+            self._unmeasured = []
+
+    def _measure(self, slots: list[Any]) -> None:
+        """Level by level, with how many times each node occurs, so the time follows the nodes and not the value."""
+        level, size = Counter(filter(None, map(slot_ref, slots))), 0
+        while level:
+            deeper: Counter[Ref] = Counter()
+            for ref, times in level.items():
+                size += times * ref.size
+                if isinstance(node := self._blobs.get(ref), Record) and node.kind in _CONTAINERS:
+                    size += times * _OVERHEAD * _part_count(node)
+                    for inner in canonical.Survey(node.value).refs:
+                        deeper[as_ref(inner)] += times
+            _check_size(size)
+            level = deeper
+
+
+def _part_count(node: Record) -> int:
+    fields = node.value.values() if isinstance(node.value, dict) else ()
+    return sum(len(parts) for parts in fields if isinstance(parts, list | tuple))
+
+
+def _check_size(size: int) -> None:
+    limits.check(size, limits.PAYLOAD_BYTES, "Bytes that a payload expands to")
 
 
 def _span(part: Any) -> Ref | None:
