@@ -15,7 +15,7 @@ from sciencediscovery.operations.artifacts import MakeManifest
 from sciencediscovery.operations.checkpoints import PutCheckpoint
 from sciencediscovery.operations.exchange import GetContents
 from tests.helpers import chat_turn, write_files
-from versioning import kinds, records
+from versioning import kinds
 
 CANARY = "unpublished-finding"
 _PARAMETER = re.compile(r"<(?:\w+:)?(\w+)>")

@@ -1,4 +1,4 @@
-"""Every route and page, as everyone. A new route is walked too, and must be listed here unless it needs the usual role."""
+"""Every route and page, as everyone. A new route is walked too, and is listed here if it needs an unusual role."""
 
 import json
 import re

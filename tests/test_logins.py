@@ -84,7 +84,11 @@ def test_tokens_and_the_embedded_sdk_pay_nothing_for_it(orm, data_dir):
 def test_django_and_the_schema_have_no_warnings_behind_the_tls_proxy(data_dir, command):
     variables = environment(data_dir=data_dir, public_url=PUBLIC_URL)
     done = subprocess.run(
-        [sys.executable, ROOT / "manage.py", *command.split()], env=variables, capture_output=True, text=True, check=False
+        [sys.executable, ROOT / "manage.py", *command.split()],
+        env=variables,
+        capture_output=True,
+        text=True,
+        check=False,
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert "silenced)" not in done.stdout.replace("(0 silenced)", "")

@@ -4,24 +4,15 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-import msgspec
-
+from cas import links
 from cas.blobs import ObjectSource
-from cas.errors import Error
+from cas.errors import Error, Unavailable
 from cas.models import Project
 from cas.objects import ProjectObjects
 from cas.references import Ref
-from sciencediscovery.browser.reading import Reachable
+from versioning.reachable import Reachable
 
 _AT_ONCE = 500
-
-
-class _Head(msgspec.Struct):
-    kind: str
-    dependencies: list[Ref]
-
-
-_decode_head = msgspec.json.Decoder(_Head).decode
 
 
 @dataclass
@@ -68,9 +59,11 @@ def whole(project: Project, root: Ref, _minute: int) -> Closure:
     return survey(project, root)
 
 
-def _heads(source: ObjectSource, refs: list[Ref], closure: Closure) -> list[_Head]:
+def _heads(source: ObjectSource, refs: list[Ref], closure: Closure) -> list[links.Links]:
     try:
-        heads = [_decode_head(blob.read()) for blob in source.fetch(refs)]
+        heads = [links.of(blob.read()) for blob in source.fetch(refs)]
+    except Unavailable:
+        raise
     except Error as error:
         if len(refs) > 1:
             half = len(refs) // 2

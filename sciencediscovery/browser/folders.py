@@ -8,7 +8,7 @@ import msgspec
 from cas.blobs import Blob, ObjectSource, shown
 from cas.errors import Invalid, NotFound
 from cas.references import Ref, StateRef
-from sciencediscovery.browser.reading import Reachable
+from versioning.reachable import Reachable
 from versioning.trees.nodes import Directory, Entry, File, decode_name, encode_tree
 
 _FEW_CHANGES, _FEW_LEVELS = 200, 20

@@ -13,7 +13,7 @@ from django.utils.safestring import SafeString
 
 from cas import limits
 from cas.blobs import CHUNK, read_object
-from cas.errors import Error
+from cas.errors import Error, Unavailable
 from cas.models import Project
 from cas.objects import ProjectObjects
 from cas.references import Ref
@@ -32,6 +32,8 @@ def preview(project: Project, ref: Ref, name: str, *, source: bool = False, imag
     """Damage is shown in its place. `source` gives the text of what would otherwise be rendered."""
     try:
         return markup.joined(['<div class="preview">', _preview(project, ref, name, source, image_url), "</div>"])
+    except Unavailable:
+        raise
     except Error as error:
         return render_to_string("admin/parts/fault.html", {"error": error})
 

@@ -8,7 +8,6 @@ from django.db.models import Q
 
 from cas.models import Project
 from cas.references import StateRef
-from sciencediscovery.browser.reading import Reachable
 from sciencediscovery.operations.inspection import Comparison, Score, Side
 from sciencediscovery.search.indexing import UNREADABLE, save_fingerprints
 from sciencediscovery.search.reading import Turns
@@ -19,6 +18,7 @@ from versioning.diffs.lines import SHOWN_LINES
 from versioning.kinds import TrajectoryStep
 from versioning.models import Run, Turn
 from versioning.past import tree_of
+from versioning.reachable import Reachable
 from versioning.targets import Target
 
 _FIRST_BATCH, _READ_AT_ONCE = 16, 64

@@ -2,10 +2,10 @@
 
 from cas.models import Project
 from cas.references import StateRef
-from sciencediscovery.browser.reading import Reachable
 from versioning.diffs.lists import Lists
 from versioning.diffs.substance import Substance
 from versioning.past import PastTurn
+from versioning.reachable import Reachable
 
 _REMEMBERED_TURNS = 128
 

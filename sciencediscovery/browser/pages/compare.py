@@ -10,7 +10,7 @@ from cas.references import as_state_ref
 from sciencediscovery.browser import links
 from sciencediscovery.browser.conversation import Conversation
 from sciencediscovery.browser.paging import paged
-from sciencediscovery.browser.reading import Reachable, part
+from sciencediscovery.browser.reading import part
 from sciencediscovery.browser.routing import Nav, page, show
 from sciencediscovery.handlers import Caller
 from sciencediscovery.operations import parse
@@ -21,6 +21,7 @@ from versioning.diffs.comparison import VALUE_PARTS
 from versioning.diffs.files import add_lines
 from versioning.models import Run
 from versioning.past import PastTurn
+from versioning.reachable import Reachable
 
 _FILES_A_PAGE, _SUGGESTED_RUNS = 25, 30
 

@@ -15,12 +15,13 @@ from cas.references import StateRef
 from sciencediscovery.browser import links, previews
 from sciencediscovery.browser.folders import Folder, entries_at, entry_at
 from sciencediscovery.browser.paging import paged, whole_number
-from sciencediscovery.browser.reading import Reachable, part
+from sciencediscovery.browser.reading import part
 from sciencediscovery.browser.routing import page, show
 from sciencediscovery.handlers import Caller
 from versioning import runs, targets
 from versioning.models import Run
 from versioning.past import tree_of
+from versioning.reachable import Reachable
 from versioning.trees.nodes import Directory, Entry, File, Symlink, decode_name
 
 _ENTRIES, _SEARCHED_TURNS = 50, 40

@@ -10,12 +10,13 @@ from django.http import HttpRequest, HttpResponse
 from sciencediscovery.browser import links
 from sciencediscovery.browser.elapsed import Seconds
 from sciencediscovery.browser.paging import paged
-from sciencediscovery.browser.reading import Reachable, part
+from sciencediscovery.browser.reading import part
 from sciencediscovery.browser.routing import page, show
 from sciencediscovery.browser.turns import attempts_at, publications, scores
 from sciencediscovery.handlers import Caller
 from versioning import runs
 from versioning.models import Run, Turn
+from versioning.reachable import Reachable
 
 _FILTERS = {
     "errors": ("Tool errors", Q(tool_errors__gt=0)),

@@ -16,7 +16,7 @@ from sciencediscovery.browser.folders import Narrowed
 from sciencediscovery.browser.inputs import Changes, ModelInput, Row
 from sciencediscovery.browser.pages.timeline import ROWS
 from sciencediscovery.browser.paging import paged, whole_number
-from sciencediscovery.browser.reading import Reachable, part
+from sciencediscovery.browser.reading import part
 from sciencediscovery.browser.routing import page, show
 from sciencediscovery.browser.turns import attempts_at, publications, scores
 from sciencediscovery.handlers import Caller
@@ -24,6 +24,7 @@ from versioning import dialects, kinds, records, runs
 from versioning.diffs import files, values
 from versioning.models import Run, Turn
 from versioning.past import PastAttempt, PastState, PastTurn
+from versioning.reachable import Reachable
 
 _TURN = "runs/<name:run>/turns/<int:number>/"
 _LATEST, _MESSAGES, _FILES, _EVENTS, _RELATED = 4, 20, 10, 100, 50
