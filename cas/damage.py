@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from cas.blobs import Blob
 from cas.databases import SecondConnection, current_store
-from cas.errors import Conflict, Damaged, Error, Invalid, NotFound
+from cas.errors import Conflict, Damaged, Error, Invalid, NotFound, Unavailable
 from cas.models import AuditEntry, CorruptionReport, Holding, Object, Project
 from cas.references import as_ref
 from cas.stores import Stored
@@ -83,7 +83,7 @@ def quarantine(prefix: str, actor: str) -> list[CorruptionReport]:
             continue
         report = file(pool, digest, size, error, actor)
         with current_store().sweeping(), transaction.atomic():
-            row = rows.first()
+            row = rows.select_for_update().first()
             # Only a missing file can have been put right by a writer since it was examined.
             if error.facts["fault"] == "missing" and not examine(pool, digest, size):
                 continue
@@ -154,5 +154,5 @@ def _file_if_confirmed(pool: str, digest: str, size: int) -> None:
     try:
         if not unresolved().filter(pool=pool, digest=digest).exists() and (error := examine(pool, digest, size)):
             file(pool, digest, size, error, "a read")
-    except DatabaseError:  # The reader is told of the damage all the same.
+    except (DatabaseError, Unavailable):  # The reader is told of the damage all the same.
         logger.exception("No report could be filed on %s.", digest)

@@ -14,6 +14,11 @@ def current_store() -> BlobStore:
     return store
 
 
+def unlocked(select: str) -> str:
+    """A SELECT that locks its rows, and passes over those that others have locked. It can be part of no deadlock."""
+    return f"{select} FOR UPDATE SKIP LOCKED" if connection.features.has_select_for_update else select
+
+
 class SecondConnection:
     """Remembers the current database, which in the embedded SDK is current only for the length of a call."""
 

@@ -1,4 +1,4 @@
-"""A reference in one column."""
+"""Columns of our own."""
 
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -27,3 +27,10 @@ class RefField(_Column[R]):
 
     def get_prep_value(self, value: Ref | None) -> str | None:
         return None if value is None else value.to_line()
+
+
+class QueriedJSONField(models.JSONField):
+    """JSON that queries may look inside. Other JSON columns are text on PostgreSQL too, and keep every value exact."""
+
+    def db_type(self, connection: Any) -> str | None:
+        return "jsonb" if connection.vendor == "postgresql" else super().db_type(connection)

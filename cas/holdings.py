@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from cas import sql
 from cas.blobs import Blob
+from cas.databases import unlocked
 from cas.errors import Conflict, Invalid, NotFound
 from cas.models import Holding, Object, Pin, Project
 from cas.references import BYTES, RECORD, Ref, make_ref
@@ -57,7 +58,9 @@ def missing(project: Project, refs: Sequence[Ref]) -> list[Ref]:
     """Those of `refs` that must be sent. The rest get a fresh lease, since the caller is about to cite them."""
     found = held(project, refs)
     until = int(time.time()) + LEASE_SECONDS
-    renew = "UPDATE cas_holding SET leased_until = %s WHERE leased_until < %s AND id IN ({})"
+    # A row that is locked is being renewed or collected already.
+    aging = unlocked("SELECT id FROM cas_holding WHERE leased_until < %s AND id IN ({})")
+    renew = f"UPDATE cas_holding SET leased_until = %s WHERE id IN ({aging})"
     sql.query_in(renew, list(found.values()), until, until - LEASE_SECONDS // 2)
     return [ref for ref in refs if ref not in found]
 

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -72,6 +73,12 @@ class LocalStore:
                 if write_once(self.root / pool / name, content) != content:
                     raise Damaged("LAYOUT_DAMAGED", f"{self.root / pool / name} must hold exactly {content.decode()}.")
 
+    def ping(self) -> None:
+        os.stat(self.root / "store-id")
+
+    def read_ahead(self, objects: Sequence[Stored]) -> Iterator[bytes | None]:
+        return repeat(None, len(objects))
+
     def read(self, stored: Stored) -> bytes:
         ref = make_ref(*stored[:3])
         return self.open(ref, self.path(ref)).read()
@@ -111,6 +118,9 @@ class LocalStore:
             while not (is_locked := _try_lock(fd)) and time.monotonic() < deadline:
                 time.sleep(0.002)
             return is_locked
+
+    def release(self, objects: Sequence[Stored]) -> None:
+        """A file that a crash leaves with no row is found again by the next put."""
 
     def remove(self, objects: Sequence[Stored]) -> None:
         for pool, digest, _size, _key in objects:

@@ -2,6 +2,9 @@
 
 from django.core.validators import RegexValidator
 from django.db import models
+from django.db.models.functions import Now
+
+from cas.fields import QueriedJSONField
 
 PROJECT_NAME = r"[a-zA-Z0-9][a-zA-Z0-9_.-]{0,99}"
 
@@ -54,6 +57,19 @@ class Object(models.Model):
         return f"{self.pool}/{self.digest}"
 
 
+class Upload(models.Model):
+    """A key in a bucket that a writer has announced and not yet admitted, or that is to be deleted."""
+
+    batch = models.CharField(max_length=32, blank=True, db_index=True, help_text="Empty once no writer wants it.")
+    key = models.CharField(max_length=255, db_index=True)
+    digest = models.CharField(max_length=71)
+    size = models.PositiveBigIntegerField()
+    created_at = models.DateTimeField(db_default=Now())
+
+    def __str__(self) -> str:
+        return self.key
+
+
 class Holding(models.Model):
     """A project's right to read and cite an object. A held record's dependencies are held, under lower ids."""
 
@@ -103,7 +119,7 @@ class Job(models.Model):
     cursor = models.BigIntegerField(default=0, help_text="Where the next attempt goes on.")
     done = models.PositiveBigIntegerField(default=0)
     total = models.PositiveBigIntegerField(default=0, help_text="0 while it is not known.")
-    result = models.JSONField(null=True, blank=True)
+    result = QueriedJSONField(null=True, blank=True)
     error_code = models.CharField(max_length=50, blank=True)
     error = models.TextField(blank=True)
     created_at = models.DateTimeField(auto_now_add=True)

@@ -30,7 +30,7 @@ class Batch(ObjectSource, Protocol):
 
 
 class BlobStore(ObjectSource, Protocol):
-    """It must pickle, since verifying sends it to other processes. There, only `inspect` and `read` are called."""
+    """It must pickle, since verifying sends it to other processes. There, it only inspects and reads."""
 
     def batch(self) -> AbstractContextManager[Batch]:
         """Whatever is not published when the block ends is thrown away."""
@@ -38,14 +38,23 @@ class BlobStore(ObjectSource, Protocol):
     def claim(self, store_id: str) -> str:
         """Give the store this id unless it has one, and return the id that it has."""
 
+    def ping(self) -> None:
+        """Raise unless the store can be reached."""
+
     def read(self, stored: Stored) -> bytes:
         """One object's bytes, verified."""
+
+    def read_ahead(self, objects: Sequence[Stored]) -> Iterator[bytes | None]:
+        """For each object, its verified bytes if asking for many at once is quicker. Where it is None, use `read`."""
 
     def inspect(self, objects: Sequence[Stored], *, quick: bool) -> Iterator[tuple[int, Error]]:
         """The position and fault of each damaged object. `quick` looks at presence and size alone."""
 
     def sweeping(self) -> AbstractContextManager[None]:
-        """Keep every writer out of `Batch.sealed` until the block ends. Enter it before any transaction."""
+        """Until the block ends, no writer comes to rely on bytes that it removes. Enter it before any transaction."""
+
+    def release(self, objects: Sequence[Stored]) -> None:
+        """Called in the transaction that deletes their rows, so that a store can note what it has yet to remove."""
 
     def remove(self, objects: Sequence[Stored]) -> None:
         """Delete bytes, while `sweeping`, once the deletion of their rows has been committed."""

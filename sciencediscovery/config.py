@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from cas.errors import Conflict, Invalid
 from cas.local import LocalStore
 
 DEFAULT_PROJECT = "default"
@@ -39,8 +40,37 @@ def data_directory(given: str | os.PathLike[str] | None = None) -> Path:
     return platformdirs.user_data_path("sciencediscovery")
 
 
+def is_shared() -> bool:
+    """Whether the store is in PostgreSQL and a bucket. The data directory is then only scratch space."""
+    return bool(setting("DATABASE_URL") or setting("S3_URL"))
+
+
 def database_settings(data_dir: Path) -> dict[str, Any]:
     """An entry of `DATABASES`. It names the blob store too, since neither means anything without the other."""
+    if not is_shared():
+        return _local_settings(data_dir)
+    if (data_dir / "versioning" / "refs.sqlite").exists():
+        raise Conflict(
+            "TWO_STORES",
+            f"{data_dir} holds a store, and SCIENCEDISCOVERY_DATABASE_URL or _S3_URL names another. Unset them, or "
+            "give an empty data directory as scratch space. `sciencediscovery move` copies the one to the other.",
+        )
+    return shared_settings(setting("DATABASE_URL"), setting("S3_URL"))
+
+
+def shared_settings(database_url: str | None, s3_url: str | None) -> dict[str, Any]:
+    if not (database_url and s3_url):
+        raise Invalid("INVALID_SETTING", "Set both SCIENCEDISCOVERY_DATABASE_URL and SCIENCEDISCOVERY_S3_URL.")
+    try:
+        from cas.postgres.urls import settings_of
+        from cas.s3.bucket import Bucket
+    except ModuleNotFoundError as error:
+        message = f"{error.name} is not installed. Run: pip install 'sciencediscovery[postgres,s3]'"
+        raise Invalid("EXTRA_REQUIRED", message) from None
+    return settings_of(database_url) | {"BUCKET": Bucket.at(s3_url)}
+
+
+def _local_settings(data_dir: Path) -> dict[str, Any]:
     return {
         "ENGINE": "cas.sqlite",
         "NAME": str(data_dir / "versioning" / "refs.sqlite"),

@@ -3,6 +3,7 @@
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
 
+from cas.databases import current_store
 from cas.errors import Error, Unauthenticated
 from cas.models import Installation
 from sciencediscovery.access import rights
@@ -15,6 +16,7 @@ def healthz(request: HttpRequest) -> HttpResponse:
     try:
         with store_errors():
             Installation.objects.get()
+            current_store().ping()
     except Error as error:
         return problem(Error(error.code, "The store is not available."), 503)
     return json_response({"status": "ok"})

@@ -2,10 +2,12 @@
 
 import os
 import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from django.apps import apps
-from django.db import connection
+from django.db import connection, transaction
 
 from cas import sql
 from cas.durability import locked, make_directory
@@ -14,17 +16,39 @@ from cas.models import Installation, Project
 from cas.objects import current_store
 from sciencediscovery.config import DEFAULT_PROJECT
 
+_SETTING_UP = int.from_bytes(b"sd-setup")
+
 
 def prepare(data_dir: Path) -> None:
-    make_directory(data_dir / "versioning")
+    make_directory(data_dir / "versioning" if connection.vendor == "sqlite" else data_dir)
     if _needs_migrating() or not (store_id := _store_id()):
-        from django.core.management import call_command  # slow to import, and rarely needed
-
-        with locked(data_dir / "versioning"):
-            call_command("migrate", verbosity=0, skip_checks=True)
+        with alone(data_dir):
+            migrate()
             Project.objects.get_or_create(name=DEFAULT_PROJECT)
             fresh = {"store_id": secrets.token_hex(16), "secret_key": secrets.token_urlsafe(64)}
             store_id = Installation.objects.get_or_create(pk=1, defaults=fresh)[0].store_id
+    claim(store_id)
+
+
+@contextmanager
+def alone(data_dir: Path) -> Iterator[None]:
+    """Of the servers that start together, one at a time runs the block."""
+    if connection.vendor == "sqlite":
+        with locked(data_dir / "versioning"):
+            yield
+    else:
+        with transaction.atomic():
+            sql.query("SELECT pg_advisory_xact_lock(%s)", _SETTING_UP)
+            yield
+
+
+def migrate() -> None:
+    from django.core.management import call_command  # slow to import, and rarely needed
+
+    call_command("migrate", verbosity=0, skip_checks=True)
+
+
+def claim(store_id: str) -> None:
     if (found := current_store().claim(store_id)) != store_id:
         message = (
             f"The database belongs to store {store_id}, but the objects to store {found}. Restore the two together."
@@ -33,7 +57,11 @@ def prepare(data_dir: Path) -> None:
 
 
 def _store_id() -> str:
-    return "".join(row[0] for row in sql.query("SELECT store_id FROM cas_installation"))
+    for store_id, secret_key in sql.query("SELECT store_id, secret_key FROM cas_installation"):
+        if not secret_key:  # A move brings it last of all.
+            raise Conflict("MOVE_UNFINISHED", "A store is being moved here. Run `sciencediscovery move` to its end.")
+        return str(store_id)
+    return ""
 
 
 def _needs_migrating() -> bool:

@@ -51,9 +51,12 @@ def serve(
     from django.urls import get_resolver
 
     from sciencediscovery.access import accounts
+    from sciencediscovery.failures import store_errors
+    from sciencediscovery.installation import alone
 
-    password = accounts.create_first_admin()
-    say(f"Store:    {data_dir}\nBrowser:  {url}/admin/\nAPI docs: {url}/api/docs/")
+    with store_errors(), alone(data_dir):
+        password = accounts.create_first_admin()
+    say(f"Store:    {config.setting('S3_URL') or data_dir}\nBrowser:  {url}/admin/\nAPI docs: {url}/api/docs/")
     say(
         f"Log in as admin with the password {password} (shown only now)."
         if password

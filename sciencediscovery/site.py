@@ -28,7 +28,7 @@ _sites: "weakref.WeakSet[Site]" = weakref.WeakSet()
 
 
 class Site:
-    def __init__(self, data_dir: Path) -> None:
+    def __init__(self, data_dir: Path, *, prepared: bool = True) -> None:
         with _changed:
             _set_up_django()
             _sites.add(self)
@@ -38,7 +38,8 @@ class Site:
         weakref.finalize(self, _close, self.idle)
         from sciencediscovery.installation import prepare  # models need Django set up
 
-        self.run(lambda: prepare(data_dir))
+        if prepared:
+            self.run(lambda: prepare(data_dir))
 
     def run(self, work: Callable[[], T]) -> T:
         """Call `work` while connected. Django refuses to run inside an event loop, such as a notebook's."""
@@ -102,7 +103,10 @@ def _close(databases: list[BaseDatabaseWrapper]) -> None:
 
 
 def _before_fork() -> None:
-    """A child that inherits an open SQLite database believes it holds locks that only its parent has."""
+    """A child that inherits an open SQLite database believes it holds locks that only its parent has.
+
+    One that inherits a connection to PostgreSQL would talk over its parent.
+    """
     _changed.acquire()
     _changed.wait_for(lambda: set(_busy) <= {threading.get_ident()})
     for site in _sites:

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 import sciencediscovery as sd
 from sciencediscovery.site import Site
 from tests.harness import Cli, Server
+from tests.services import Services
 
 pytest_plugins = ["tests.browsing"]
 
@@ -19,6 +20,21 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--stress", action="store_true", help="Run the big cases at full size.")
+    parser.addoption("--cluster", action="store_true", help="Put the fixtures' stores in PostgreSQL and S3.")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "local_files: looks at a data directory's files, so --cluster leaves it out")
+
+
+def pytest_collection_modifyitems(config, items):
+    """With --cluster, only the tests that it changes are run."""
+    if config.getoption("--cluster"):
+        items[:] = [item for item in items if _uses_a_store(item) and not item.get_closest_marker("local_files")]
+
+
+def _uses_a_store(item):
+    return {"data_dir", "server", "project"}.intersection(item.fixturenames)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -54,8 +70,32 @@ def empty_store(tmp_path_factory, _isolated):
     return site.data_dir
 
 
+@pytest.fixture(scope="session")
+def services(_isolated):
+    """PostgreSQL and an S3 server. A test that stops one must start it again."""
+    with Services(synced=False) as running:  # Killing a process loses no unsynced write.
+        yield running
+
+
+@pytest.fixture(scope="session")
+def empty_shared_store(services, tmp_path_factory):
+    store = services.new_store(tmp_path_factory.mktemp("empty"))
+    Site(store.scratch).close()
+    return store
+
+
 @pytest.fixture
-def data_dir(tmp_path, empty_store):
+def shared_store(services, empty_shared_store, tmp_path):
+    """A store in PostgreSQL and S3. Its `scratch` serves wherever a data directory is wanted."""
+    store = services.new_store(tmp_path / "scratch", empty_shared_store)
+    yield store
+    store.drop()
+
+
+@pytest.fixture
+def data_dir(tmp_path, empty_store, request):
+    if request.config.getoption("--cluster"):
+        return request.getfixturevalue("shared_store").scratch
     return shutil.copytree(empty_store, tmp_path / "store")
 
 
@@ -86,9 +126,14 @@ def cli(data_dir):
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory, empty_store):
+def server(tmp_path_factory, empty_store, request):
     """Shared by all tests, each in its own project. A test that damages objects must make them unique."""
-    with Server(shutil.copytree(empty_store, tmp_path_factory.mktemp("server") / "store")) as running:
+    folder = tmp_path_factory.mktemp("server") / "store"
+    if request.config.getoption("--cluster"):
+        request.getfixturevalue("services").new_store(folder)
+    else:
+        shutil.copytree(empty_store, folder)
+    with Server(folder) as running:
         yield running
 
 

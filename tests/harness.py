@@ -14,14 +14,28 @@ from pathlib import Path
 import httpx
 
 import sciencediscovery as sd
+from sciencediscovery import config
 from sciencediscovery.site import Site
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "sciencediscovery"]
 
 
+# A process has one environment, and a test run has many stores. So the scratch folder of each store in PostgreSQL
+# and S3 stands for its two variables, in this process and in those that the harness starts.
+SHARED_STORES = {}
+
+
+def _database_settings(data_dir, from_environment=config.database_settings):
+    return config.shared_settings(**urls) if (urls := SHARED_STORES.get(data_dir)) else from_environment(data_dir)
+
+
+config.database_settings = _database_settings
+
+
 def environment(**variables):
     """For a child process: this checkout's code, and none of the developer's own settings."""
+    variables = SHARED_STORES.get(Path(variables.get("data_dir", "")), {}) | variables
     ignored = ("SCIENCEDISCOVERY_", "DJANGO_", "PYTHONDONTWRITEBYTECODE")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ignored)}
     return (

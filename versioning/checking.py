@@ -44,10 +44,10 @@ def check(task: Task) -> Findings:
     """Records are read whole even by a quick check, since they are the structure."""
     inspected = task.store.inspect(task.blobs, quick=task.quick)
     found = Findings([(task.blobs[position], error.facts["fault"], error.message) for position, error in inspected], [])
-    for stored in task.records:
+    for stored, content in zip(task.records, task.store.read_ahead(task.records), strict=True):
         needs: list[Need] = []
         try:
-            record = records.decode(Blob(make_ref(*stored[:3], RECORD), task.store.read(stored)))
+            record = records.decode(Blob(make_ref(*stored[:3], RECORD), content or task.store.read(stored)))
             needs = [(ref.pool, ref.digest, ref.size, ref.is_record) for ref in record.dependencies]
         except Damaged as error:
             found.faults.append((stored, error.facts["fault"], error.message))
@@ -91,7 +91,9 @@ class Checkers:
         try:
             pickle.dump(task, helper.stdin)
             helper.stdin.flush()
-            return Findings(*pickle.load(helper.stdout))  # noqa: S301 - from our own child
+            if isinstance(answer := pickle.load(helper.stdout), Error):  # noqa: S301 - from our own child
+                raise answer
+            return Findings(*answer)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise Unavailable("CHECKER_DIED", "A process that was checking objects died. Verify again.") from None
         finally:
@@ -109,6 +111,9 @@ def _start_helper() -> "subprocess.Popen[bytes]":
 def _serve() -> None:
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            pickle.dump(tuple(check(pickle.load(sys.stdin.buffer))), sys.stdout.buffer)  # noqa: S301
+            try:
+                pickle.dump(tuple(check(pickle.load(sys.stdin.buffer))), sys.stdout.buffer)  # noqa: S301
+            except Unavailable as error:
+                pickle.dump(error, sys.stdout.buffer)
             sys.stdout.buffer.flush()
     os._exit(0)  # Without flushing again into a broken pipe.

@@ -14,6 +14,7 @@ import msgspec
 from django.db import models, transaction
 
 from cas import damage, links, sql
+from cas.databases import unlocked
 from cas.errors import Damaged, NotFound
 from cas.jobs import Progress
 from cas.models import Holding, Project
@@ -32,6 +33,7 @@ _HOLDING_IDS = """\
 SELECT o.pool, o.digest, h.is_record, h.id FROM cas_object o CROSS JOIN cas_holding h
 WHERE h.object_id = o.id AND h.project_id = %s AND o.digest IN ({})
 """
+_OBJECT_IDS = "SELECT id FROM cas_object WHERE id IN ({})"
 _UNHELD = "NOT EXISTS (SELECT 1 FROM cas_holding h WHERE h.object_id = cas_object.id)"
 
 Key = tuple[str, str, bool]
@@ -140,7 +142,7 @@ class _Pass:
 
     def _mark_from_newer(self) -> None:
         for batch in records_after(self._project, self._noted):
-            self._mark({key_of(ref) for held in batch for ref in self._dependencies(held)})
+            self._mark({key_of(ref) for ref in self._dependencies(batch)})
             self._noted = batch[-1].id
 
     def _unreached(self, batch: list[Held]) -> list[Held]:
@@ -149,10 +151,10 @@ class _Pass:
         inside = set(rest)
 
         def keep(pending: list[Key]) -> None:
-            while pending:
-                if held := rest.pop(pending.pop(), None):
-                    for key in map(key_of, self._dependencies(held)):
-                        (pending.append if key in inside else outside.add)(key)
+            while level := [rest.pop(key) for key in pending if key in rest]:
+                needed = set(map(key_of, self._dependencies(level)))
+                pending = list(needed & inside)
+                outside.update(needed - inside)
 
         keep([key for key, held in rest.items() if held.id in rooted or held.id in self._marked])
         leased = [key for key, held in rest.items() if held.leased_until > self._now]
@@ -165,11 +167,14 @@ class _Pass:
         rows = sql.query_in(_HOLDING_IDS, list({digest for _pool, digest, _is_record in keys}), self._project.pk)
         self._marked.update(row[3] for row in rows if row[:3] in keys)
 
-    def _dependencies(self, held: Held) -> list[Ref]:
-        if not held.is_record:
-            return []
+    def _dependencies(self, batch: list[Held]) -> Iterator[Ref]:
+        records = [held for held in batch if held.is_record]
+        for held, content in zip(records, self._store.read_ahead([held.stored for held in records]), strict=True):
+            yield from self._links(held, content)
+
+    def _links(self, held: Held, content: bytes | None) -> list[Ref]:
         try:
-            return links.of(self._store.read(held.stored)).dependencies
+            return links.of(content or self._store.read(held.stored)).dependencies
         except (Damaged, msgspec.DecodeError) as error:
             if not Holding.objects.filter(pk=held.id).exists():  # Another collector was here first.
                 return []
@@ -210,7 +215,9 @@ def _sweep(tally: Tally, progress: Progress, *, dry_run: bool) -> None:
             deleting = f"DELETE FROM cas_object WHERE {_UNHELD} AND id IN ({{}}) RETURNING pool, digest, size, key"
             with store.sweeping():
                 with transaction.atomic():
-                    gone = sql.query_in(deleting, [pk for pk, _size in found])
+                    # Locked first: a DELETE that waited for a writer would not see the holding that it added.
+                    locked = sql.query_in(unlocked(_OBJECT_IDS), [pk for pk, _size in found])
+                    store.release(gone := sql.query_in(deleting, [pk for (pk,) in locked]))
                 store.remove(gone)
             sizes = [size for _pool, _digest, size, _key in gone]
         tally.objects += len(sizes)

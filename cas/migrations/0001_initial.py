@@ -1,6 +1,9 @@
 import django.core.validators
 import django.db.models.deletion
+import django.db.models.functions.datetime
 from django.db import migrations, models
+
+import cas.fields
 
 
 class Migration(migrations.Migration):
@@ -60,6 +63,22 @@ class Migration(migrations.Migration):
                     ),
                 ),
                 ("created_at", models.DateTimeField(auto_now_add=True)),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Upload",
+            fields=[
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                (
+                    "batch",
+                    models.CharField(
+                        blank=True, db_index=True, help_text="Empty once no writer wants it.", max_length=32
+                    ),
+                ),
+                ("key", models.CharField(db_index=True, max_length=255)),
+                ("digest", models.CharField(max_length=71)),
+                ("size", models.PositiveBigIntegerField()),
+                ("created_at", models.DateTimeField(db_default=django.db.models.functions.datetime.Now())),
             ],
         ),
         migrations.CreateModel(
@@ -187,7 +206,7 @@ class Migration(migrations.Migration):
                 ("cursor", models.BigIntegerField(default=0, help_text="Where the next attempt goes on.")),
                 ("done", models.PositiveBigIntegerField(default=0)),
                 ("total", models.PositiveBigIntegerField(default=0, help_text="0 while it is not known.")),
-                ("result", models.JSONField(blank=True, null=True)),
+                ("result", cas.fields.QueriedJSONField(blank=True, null=True)),
                 ("error_code", models.CharField(blank=True, max_length=50)),
                 ("error", models.TextField(blank=True)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),

@@ -16,7 +16,7 @@ from django.db.models import QuerySet
 from artifacts.models import Version
 from cas import links
 from cas.blobs import Blob, shown
-from cas.errors import Error
+from cas.errors import Damaged, Error
 from cas.models import CorruptionReport, Holding, Project
 from cas.objects import current_store
 from cas.references import RECORD, Ref, make_ref
@@ -105,17 +105,17 @@ class _Trace:
     def impacts(self) -> Iterator[tuple[Address, Impact]]:
         if self._held:
             for batch in collection.records_after(self._project, min(self._by_holding) - 1):
-                for held in batch:
-                    self._inherit(held)
+                for held, content in zip(batch, self._store.read_ahead([held.stored for held in batch]), strict=True):
+                    self._inherit(held, content)
             self._name_runs()
             self._name_paths()
             self._name_other_roots()
         return ((address, self._found[address]) for address in self._held)
 
-    def _inherit(self, held: Held) -> None:
+    def _inherit(self, held: Held, content: bytes | None) -> None:
         try:
-            record = links.of(self._store.read(held.stored))
-        except (Error, msgspec.DecodeError):  # It has a report of its own.
+            record = links.of(content or self._store.read(held.stored))
+        except (Damaged, msgspec.DecodeError):  # It has a report of its own.
             return
         address = held.pool, held.digest
         below = own = self._bits.get(address, 0)

@@ -27,6 +27,7 @@ from versioning.verification import Verifier
 logger = logging.getLogger("sciencediscovery")
 
 _MOST_LISTED = 10_000
+_OUTAGES = ("DATABASE_UNAVAILABLE", "BUCKET_UNAVAILABLE")
 
 
 def start_verify(
@@ -71,6 +72,9 @@ def perform_next(
     except jobs.Stopped:
         attempt.hand_back()
     except Error as error:
+        if error.code in _OUTAGES and job.attempts < jobs.MOST_ATTEMPTS:
+            attempt.hand_back()
+            raise
         attempt.fail(error.code, error.message)
     except Exception:
         logger.exception("%s has crashed.", job)

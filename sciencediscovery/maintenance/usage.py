@@ -6,7 +6,7 @@ from typing import NamedTuple
 from django.db.models import Count, Exists, OuterRef, Sum
 
 from cas import damage, sql
-from cas.errors import Error
+from cas.errors import Damaged, Invalid, NotFound
 from cas.jobs import ACTIVE
 from cas.models import Holding, Job, Object, Project
 from cas.objects import ProjectObjects
@@ -19,7 +19,8 @@ from versioning.trees.nodes import Directory, File
 from versioning.trees.reader import TreeReader
 
 _BY_PROJECT = """\
-SELECT h.project_id, o.pool, COUNT(*), SUM(o.size) FROM cas_holding h JOIN cas_object o ON o.id = h.object_id
+SELECT h.project_id, o.pool, COUNT(*), CAST(SUM(o.size) AS BIGINT)
+FROM cas_holding h JOIN cas_object o ON o.id = h.object_id
 WHERE h.project_id IN ({}) AND (NOT h.is_record OR NOT EXISTS (
     SELECT 1 FROM cas_holding b WHERE b.object_id = h.object_id AND b.project_id = h.project_id AND NOT b.is_record))
 GROUP BY h.project_id, o.pool
@@ -81,7 +82,7 @@ def workspace_copies(project: Project, most_entries: int = 200_000) -> Copies:
                 continue
             try:
                 entries = reader.entries(tree).values()
-            except Error:  # Damage has its own page.
+            except (Damaged, Invalid, NotFound):  # Damage has its own page.
                 entries = {}.values()
             below = [entry.tree for entry in entries if isinstance(entry, Directory)]
             if unknown := [child for child in below if child not in totals]:

@@ -1,0 +1,1 @@
+"""Django's PostgreSQL backend, made to keep and compare values as SQLite does, and to outlive a restart."""

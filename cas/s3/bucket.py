@@ -1,0 +1,183 @@
+"""The few S3 requests that a store needs. Every failure but an absent key is `Unavailable`."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from botocore.handlers import add_expect_header
+from urllib3.exceptions import HTTPError
+
+from cas.blobs import CHUNK
+from cas.errors import Invalid, Unavailable
+from cas.limits import MIB
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# S3 takes at most 10,000 parts, of at least 5 MiB but for the last, and deletes at most 1,000 keys at a time.
+PART, _MOST_PARTS, _MOST_DELETED = 8 * MIB, 10_000, 1_000
+LARGEST = 1 << 40  # Parts grow with their object, and a few are in memory at a time.
+_REQUESTS_AT_ONCE, _PARTS_AT_ONCE = 16, 4
+
+
+class NoSuchKey(Exception):
+    """The bucket is there, and says that the key is not."""
+
+
+@dataclass(frozen=True)
+class Bucket:
+    name: str
+    prefix: str
+
+    @classmethod
+    def at(cls, url: str) -> "Bucket":
+        if not (found := re.fullmatch(r"s3://([\w.-]+)((?:/[\w=-][\w.=-]*)*)/?", url, re.ASCII)):
+            message = "The bucket's URL must look like s3://BUCKET/PREFIX. Endpoint and login go in AWS_* variables."
+            raise Invalid("INVALID_SETTING", message)
+        return cls(found[1], f"{found[2]}/".removeprefix("/"))
+
+    def url(self, key: str = "") -> str:
+        return f"s3://{self.name}/{self.prefix}{key}"
+
+    def get(self, key: str) -> Iterator[bytes]:
+        with _requests() as s3, closing(s3.get_object(**self._at(key))["Body"]) as body:
+            yield from body.iter_chunks(CHUNK)
+
+    def size(self, key: str) -> int | None:
+        """None for any refusal: the answer to a HEAD has no body, and so cannot tell a lost key from a lost bucket."""
+        with _requests() as s3, suppress(ClientError):
+            return s3.head_object(**self._at(key))["ContentLength"]
+        return None
+
+    def put(self, key: str, content: bytes) -> None:
+        with _requests() as s3:
+            s3.put_object(**self._at(key), Body=content)
+
+    def put_unless_there(self, key: str, content: bytes) -> None:
+        with _requests() as s3:
+            try:
+                s3.put_object(**self._at(key), Body=content, IfNoneMatch="*")
+            except ClientError as error:
+                if _code(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
+                    raise
+
+    def put_stream(self, key: str, chunks: Iterable[bytes], size: int) -> None:
+        """The key appears only if `chunks` ends without an error."""
+        if size <= PART:
+            self.put(key, b"".join(chunks))
+            return
+        with _requests() as s3:
+            upload: Any = self._at(key) | {"UploadId": s3.create_multipart_upload(**self._at(key))["UploadId"]}
+
+            def send(part: tuple[int, bytes]) -> Any:
+                return {
+                    "PartNumber": part[0],
+                    "ETag": s3.upload_part(**upload, PartNumber=part[0], Body=part[1])["ETag"],
+                }
+
+            parts = enumerate(_joined(chunks, max(PART, -(-size // _MOST_PARTS))), 1)
+            sent = list(concurrently(send, parts, _PARTS_AT_ONCE))
+            s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": sent})
+
+    def abort_parts(self, key: str) -> None:
+        """Parts that were never completed are in no listing of keys, and are billed all the same."""
+        with _requests() as s3:
+            for page in s3.get_paginator("list_multipart_uploads").paginate(Bucket=self.name, Prefix=self.prefix + key):
+                for upload in page.get("Uploads", []):
+                    with suppress(s3.exceptions.NoSuchUpload):
+                        s3.abort_multipart_upload(Bucket=self.name, Key=upload["Key"], UploadId=upload["UploadId"])
+
+    def delete(self, keys: Sequence[str]) -> None:
+        for start in range(0, len(keys), _MOST_DELETED):
+            objects: Any = [{"Key": self.prefix + key} for key in keys[start : start + _MOST_DELETED]]
+            with _requests() as s3:
+                answer = s3.delete_objects(Bucket=self.name, Delete={"Objects": objects, "Quiet": True})
+            if failures := answer.get("Errors"):  # These come with a 200.
+                raise _unavailable(failures[0]["Code"])
+
+    def _at(self, key: str) -> dict[str, Any]:
+        return {"Bucket": self.name, "Key": self.prefix + key}
+
+
+def concurrently(
+    work: Callable[[Item], Result], items: Iterable[Item], width: int = _REQUESTS_AT_ONCE
+) -> Iterator[Result]:
+    """`map`, at most `width` items ahead of its reader. After a failure, nothing more is started."""
+    if isinstance(items, Sequence) and len(items) <= 1:
+        yield from map(work, items)
+        return
+    running = deque[Future[Result]]()
+    with ThreadPoolExecutor(width) as threads:
+        for item in items:
+            if len(running) == width:
+                yield running.popleft().result()
+            running.append(threads.submit(work, item))
+        while running:
+            yield running.popleft().result()
+
+
+def _joined(chunks: Iterable[bytes], at_least: int) -> Iterator[bytes]:
+    """Pieces of exactly this size, and then the rest: some stores want all parts but the last to be equal."""
+    held, size = list[bytes | memoryview](), 0
+    for chunk in chunks:
+        rest = memoryview(chunk)
+        while size + len(rest) >= at_least:
+            yield b"".join([*held, rest[: at_least - size]])
+            held, rest, size = [], rest[at_least - size :], 0
+        held.append(rest)
+        size += len(rest)
+    if size:
+        yield b"".join(held)
+
+
+@contextmanager
+def _requests() -> Iterator["S3Client"]:
+    """Only a failure's name is passed on. Its message may hold the endpoint and the access key's id."""
+    try:
+        yield _client(os.getpid())
+    except ClientError as error:
+        raise (NoSuchKey() if _code(error) == "NoSuchKey" else _unavailable(_code(error))) from None
+    except (BotoCoreError, HTTPError) as error:
+        raise _unavailable(type(error).__name__) from None
+
+
+def _code(error: ClientError) -> str:
+    return error.response.get("Error", {}).get("Code", "")
+
+
+def _unavailable(cause: str) -> Unavailable:
+    return Unavailable("BUCKET_UNAVAILABLE", f"The bucket did not answer, or refused: {cause}.")
+
+
+@cache
+def _client(_pid: int) -> "S3Client":
+    """One for each process: a forked child must not talk over its parent's connections."""
+    config = Config(
+        connect_timeout=3,
+        read_timeout=8,
+        retries={"mode": "standard", "total_max_attempts": 2},  # Patience is the SDK's business.
+        max_pool_connections=8 * _REQUESTS_AT_ONCE,
+        # The signature covers each body's SHA-256. Unlike the newer checksums, every S3 store knows it.
+        s3={"payload_signing_enabled": True},
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+        parameter_validation=False,
+    )
+    try:
+        client = boto3.Session().client("s3", config=config)
+    except ValueError:
+        raise Invalid("INVALID_SETTING", "AWS_ENDPOINT_URL must look like https://HOST:PORT.") from None
+    client.meta.events.unregister("before-call.s3", add_expect_header)  # It costs each small PUT a round trip.
+    return client
