@@ -52,12 +52,13 @@ class LocalStore:
 
     def open(self, ref: Ref, path: str) -> Blob:
         """The object `ref`, verified, from the file at `path`."""
-        if ref.size > CHUNK:
-            return checked(ref, _stored_chunks(ref, path))
-        content = b"".join(_stored_chunks(ref, path))
-        if (digest := digest_of(content)) != ref.digest:
-            raise damaged(ref, digest, len(content))
-        return Blob(ref, content)
+        if ref.size <= CHUNK:
+            try:
+                if len(content := _read_small(path, ref.size)) == ref.size and digest_of(content) == ref.digest:
+                    return Blob(ref, content)
+            except OSError:
+                pass  # The slower way knows how to name the fault.
+        return checked(ref, _stored_chunks(ref, path))
 
     def batch(self) -> "closing[LocalBatch]":
         return closing(_YieldingBatch(self, self._staging))
@@ -197,12 +198,21 @@ def _has_size(path: str, digest: str, size: int) -> bool:
     return os.stat(path).st_size == size
 
 
-def _has_hash(path: str, digest: str, size: int) -> bool:
+def _read_small(path: str, size: int) -> bytes:
+    """Asking for one byte more shows a file that has grown, with no further call."""
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        if size < CHUNK:  # Asking for one byte more shows a file that has grown, with no further call.
-            content = os.read(fd, size + 1)
-            return len(content) == size and hashlib.sha256(content).hexdigest() == digest[7:]
+        return os.read(fd, size + 1)
+    finally:
+        os.close(fd)
+
+
+def _has_hash(path: str, digest: str, size: int) -> bool:
+    if size < CHUNK:
+        content = _read_small(path, size)
+        return len(content) == size and hashlib.sha256(content).hexdigest() == digest[7:]
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
         with open(fd, "rb", buffering=0, closefd=False) as file:
             return hashlib.file_digest(file, "sha256").hexdigest() == digest[7:] and file.tell() == size
     finally:

@@ -1,7 +1,9 @@
 """Whether this server can do its work, and how it is doing."""
 
+from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
+from django.utils.deprecation import MiddlewareMixin
 
 from cas.databases import current_store
 from cas.errors import Error, Unauthenticated
@@ -35,6 +37,15 @@ def metrics(request: HttpRequest) -> HttpResponse:
             return HttpResponse(exposition(), content_type=CONTENT_TYPE)
     except Error as error:
         return problem(error)
+
+
+class Outages(MiddlewareMixin):
+    """A 503 for whatever needs the database outside our own views, such as the login, or the frame of an error page."""
+
+    def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
+        if not isinstance(exception, OperationalError | InterfaceError):
+            return None
+        return HttpResponse("The database did not answer. Try again in a moment.\n", "text/plain", status=503)
 
 
 urlpatterns = [path("healthz", healthz), path("metrics", metrics)]

@@ -27,7 +27,8 @@ SHARED_STORES = {}
 
 
 def _database_settings(data_dir, from_environment=config.database_settings):
-    return config.shared_settings(**urls) if (urls := SHARED_STORES.get(data_dir)) else from_environment(data_dir)
+    store = SHARED_STORES.get(data_dir)
+    return config.shared_settings(**store.variables) if store else from_environment(data_dir)
 
 
 config.database_settings = _database_settings
@@ -35,7 +36,8 @@ config.database_settings = _database_settings
 
 def environment(**variables):
     """For a child process: this checkout's code, and none of the developer's own settings."""
-    variables = SHARED_STORES.get(Path(variables.get("data_dir", "")), {}) | variables
+    if store := SHARED_STORES.get(Path(variables.get("data_dir", ""))):
+        variables = store.variables | variables
     ignored = ("SCIENCEDISCOVERY_", "DJANGO_", "PYTHONDONTWRITEBYTECODE")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ignored)}
     return (

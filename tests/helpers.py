@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import sciencediscovery as sd
-from tests.harness import ROOT
+from tests.harness import ROOT, SHARED_STORES
 
 
 def shared(name):
@@ -43,15 +43,19 @@ def write_files(folder, files):
 
 def stored_files(data_dir):
     """The size of every object in a data directory, by path."""
+    if store := SHARED_STORES.get(data_dir):
+        return store.sizes()
     return {path: path.stat().st_size for path in Path(data_dir).glob("versioning/*/blobs/sha256/*")}
 
 
 def object_path(data_dir, ref):
+    if store := SHARED_STORES.get(data_dir):
+        return store.file_of(ref)
     return Path(data_dir, "versioning", ref.pool, "blobs", "sha256", ref.hex)
 
 
 def flip_byte(path):
-    with open(path, "r+b") as file:
+    with open(path, "r+b") if isinstance(path, str | Path) else path.edited() as file:
         first = file.read(1)
         file.seek(0)
         file.write(bytes([first[0] ^ 1]))

@@ -1,5 +1,6 @@
 """PostgreSQL and an S3 server (SeaweedFS) on loopback, for tests and benchmarks."""
 
+import io
 import json
 import os
 import shutil
@@ -9,9 +10,11 @@ import subprocess
 import tempfile
 import time
 import uuid
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
+from cas.references import POOLS
 from tests.harness import ROOT, SHARED_STORES
 from tests.helpers import program
 
@@ -191,7 +194,7 @@ class SharedStore:
         self.services, self.name, self.scratch = services, name, Path(scratch)
         self.variables = {"database_url": services.database.url(name), "s3_url": f"s3://{BUCKET}/{name}"}
         self.s3 = services.bucket.client
-        SHARED_STORES[self.scratch] = self.variables
+        SHARED_STORES[self.scratch] = self
 
     def query(self, statement):
         return self.services.database.query(statement, self.name)
@@ -200,12 +203,45 @@ class SharedStore:
         del SHARED_STORES[self.scratch]
         self.services.database.query(f"DROP DATABASE {self.name} WITH (FORCE)")
 
-    def keys(self, under=""):
-        pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=f"{self.name}/{under}")
-        found = {item["Key"].removeprefix(f"{self.name}/") for page in pages for item in page.get("Contents", [])}
-        return found - {"store-id"}
+    def sizes(self):
+        """Of every object's bytes in the bucket, whether or not a row names them."""
+        pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=BUCKET, Prefix=f"{self.name}/")
+        return {
+            BucketFile(self.s3, item["Key"]): item["Size"]
+            for page in pages
+            for item in page.get("Contents", [])
+            if item["Key"].split("/")[1] in POOLS
+        }
 
-    def place_of(self, ref):
-        """The arguments that name an object's bytes to `self.s3`."""
-        [(key,)] = self.query(f"SELECT key FROM cas_object WHERE digest = '{ref.digest}' AND pool = '{ref.pool}'")
-        return {"Bucket": BUCKET, "Key": f"{self.name}/{key}"}
+    def file_of(self, ref):
+        rows = self.query(f"SELECT key FROM cas_object WHERE digest = '{ref.digest}' AND pool = '{ref.pool}'")
+        return BucketFile(self.s3, f"{self.name}/{(rows and rows[0][0]) or 'nowhere'}")
+
+
+@dataclass(frozen=True)
+class BucketFile:
+    """As much of a `Path` as it takes to look at an object's bytes, and to damage them."""
+
+    s3: object
+    key: str
+
+    @property
+    def name(self):
+        return Path(self.key).stem
+
+    def exists(self):
+        return bool(self.s3.list_objects_v2(Bucket=BUCKET, Prefix=self.key).get("Contents"))
+
+    def read_bytes(self):
+        return self.s3.get_object(Bucket=BUCKET, Key=self.key)["Body"].read()
+
+    def write_bytes(self, content):
+        self.s3.put_object(Bucket=BUCKET, Key=self.key, Body=content)
+
+    def unlink(self):
+        self.s3.delete_object(Bucket=BUCKET, Key=self.key)
+
+    @contextmanager
+    def edited(self):
+        yield (file := io.BytesIO(self.read_bytes()))
+        self.write_bytes(file.getvalue())

@@ -179,7 +179,7 @@ def test_the_page_opens_at_the_divergence_with_images_and_text_kept_as_text(loca
 
 
 def test_a_damaged_part_shows_in_place_and_the_rest_is_compared(local, visit):
-    record(local, "a"), record(local, "b", result="long " * 100, state="other")
+    record(local, "a"), record(local, "b", result="long " * 1000, state="other")
     flip_byte(object_path(local.data_dir, local.resolve(local.read_turn("b", 4).tool_actions[0].result.content)))
     found = local.diff("a", "b")
     assert (found.divergence, changed(found)) == (4, {"state": ["n"]})

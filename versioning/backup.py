@@ -53,7 +53,7 @@ def back_up(data_dir: Path, destination: Path, progress: Callable[[str], None] =
             "INVALID_DESTINATION", f"A backup must lie outside the data directory {data_dir}, not in or around it."
         )
     durability.make_directory(target.data_dir)
-    with durability.locked(target.data_dir), _database_errors():
+    with durability.locked(target.data_dir), database_errors():
         reached = _claim(source, target)
         target.clear_leftovers(dry_run=False)
         copy = _Copy(source, target, progress)
@@ -67,7 +67,7 @@ def back_up(data_dir: Path, destination: Path, progress: Callable[[str], None] =
         ):
             durability.make_directory(source.root / "staging")
             with durability.locked(source.root / "staging", shared=True):
-                with closing(_read_only(source)) as live:
+                with closing(read_only(source)) as live:
                     live.backup(snapshot)
                 copy.pools()
             copy.account_for(snapshot)
@@ -179,7 +179,7 @@ def _claim(source: LocalStore, target: LocalStore) -> float:
         raise Conflict("STORE_MISMATCH", f"{target.data_dir} is a backup of store {found}, and this is {store_id}.")
     reached: float = json.loads(marker.read_bytes())["reached"]
     if (target.root / "refs.sqlite").exists():
-        with closing(_read_only(target)) as earlier:
+        with closing(read_only(target)) as earlier:
             _refuse_if_used(earlier, target, reached)
     return reached
 
@@ -205,12 +205,12 @@ def _install(snapshot: sqlite3.Connection, target: LocalStore, reached: float) -
     durability.sync_directory(target.root)
 
 
-def _read_only(store: LocalStore) -> sqlite3.Connection:
+def read_only(store: LocalStore) -> sqlite3.Connection:
     return sqlite3.connect(f"{(store.root / 'refs.sqlite').as_uri()}?mode=ro", uri=True, timeout=60)
 
 
 @contextmanager
-def _database_errors() -> Iterator[None]:
+def database_errors() -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:

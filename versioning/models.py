@@ -69,6 +69,8 @@ class Run(models.Model):
         indexes = (
             models.Index(fields=["project", "agent"], name="runs_by_agent"),
             models.Index(fields=["project", "session"], name="runs_by_session"),
+            models.Index(fields=["project", "model"], name="runs_by_model"),
+            models.Index(fields=["project", "status"], name="runs_by_status"),
         )
 
     def __str__(self) -> str:

@@ -15,6 +15,7 @@ from sciencediscovery.maintenance import impact
 from sciencediscovery.operations.maintenance import Deletable, Deleted
 from versioning import refnames, refs, runs
 from versioning.admission import writing
+from versioning.adoption import heads
 from versioning.models import LiveRef, RefEntry, Run
 
 
@@ -77,7 +78,7 @@ def _drop(run: Run) -> set[str]:
     for prefix in refnames.run_prefixes(run.name):
         for table in (LiveRef, RefEntry):
             table.objects.filter(refs.named_under(prefix), project=run.project).delete()
-    holders = _heirs(run, steps)
+    holders = _heirs(run, steps) | heads.release(run)
     if run.parent and steps and run.parent.own_turns.filter(subagents__gt=0).exists():
         holders.add(run.parent.name)
     naming = "SELECT DISTINCT name FROM versioning_refentry WHERE holding_id IN ({})"

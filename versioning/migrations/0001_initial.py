@@ -192,6 +192,14 @@ class Migration(migrations.Migration):
             model_name="run",
             index=models.Index(fields=["project", "session"], name="runs_by_session"),
         ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(fields=["project", "model"], name="runs_by_model"),
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(fields=["project", "status"], name="runs_by_status"),
+        ),
         migrations.AddConstraint(
             model_name="run",
             constraint=models.UniqueConstraint(fields=("project", "name"), name="one_run_per_id"),
