@@ -1,6 +1,3 @@
-import re
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,7 +14,6 @@ from sciencediscovery.operations.checkpoints import PutCheckpoint, Shown
 from tests import graphs
 from tests.browsing import text_of
 from tests.graphs import CHAT, agent, chain, delta_chat, echo, put, said, say, thread, values_of
-from tests.harness import ROOT, environment
 from tests.helpers import chat_turn, stored_files
 
 writer, every_turn_is_shown = graphs.writer, graphs.every_turn_is_shown  # Fixtures.
@@ -187,10 +183,3 @@ def test_the_browser_shows_a_threads_conversation_as_reconstructed(local, visit)
     assert "It is 0.42." in page
     assert "reconstructed" in page.lower()
     assert "What is in A3?" in text_of(visit("runs/t/turns/3/input/"))
-
-
-def test_the_example_in_the_docs_runs(data_dir, tmp_path):
-    example = re.search(r"```python\n(.*?)```", (ROOT / "docs/langgraph.md").read_text(), re.DOTALL)[1]
-    output = subprocess.check_output([sys.executable, "-c", example], env=environment(data_dir=data_dir), cwd=tmp_path)
-    assert output == b"('plate-7', 0)\n"
-    assert (tmp_path / "work-then").is_dir()

@@ -142,6 +142,9 @@ class Run:
                 self.status = "failed"
             raise
 
+    def __repr__(self) -> str:
+        return f"Run(id={self.id!r}, agent={self.agent!r}, status={self.status!r}, turns={self.turns})"
+
     def __enter__(self) -> Self:
         return self
 
