@@ -20,6 +20,8 @@ from versioning.models import Run
 def records_of_run(run: Run) -> list[StateRef]:
     """What travels with a run: its versions, their inputs, its audit records, and executions behind them."""
     own, versions = run.artifact_versions.all(), catalog.versions_of(run.project)
+    if not (own.exists() or run.audit_records.exists()):  # As for most subagents.
+        return []
     used = Use.objects.filter(version__run=run).values("used"), Use.objects.filter(execution__run=run).values("used")
     executions = audit.records_of(run.project).filter(uid__in=own.values("execution"))
     groups = [*(versions.filter(uid__in=ids) for ids in used), own, executions, run.audit_records.all()]

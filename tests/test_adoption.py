@@ -251,3 +251,16 @@ def test_verify_names_the_runs_that_adopted_damage_touches(original, expected):
     project.gc(ignore_leases=True)
     assert before.keys() <= object_files(original).keys()
     check_refs(project, expected)
+
+
+def test_a_deleted_run_leaves_its_agents_refs_and_names_the_runs_that_follow_it(adopted, expected):
+    head = "agents/main%3As-7f3a/head"
+    assert adopted.delete_run("run-main-2").held_by == ["run-main-3"]
+    assert [ref.to_json() for ref in adopted.ref_history(head)] == expected["history"][head][:6]
+    assert adopted.refs()[head] == adopted.get_run("run-main-1").head
+    for run in adopted.runs():
+        adopted.delete_run(run.id)
+    adopt(adopted)
+    adopted.gc(ignore_leases=True)
+    assert not [name for name in adopted.refs() if not name.startswith("workspaces/")]
+    assert not object_path(adopted.data_dir, as_ref(expected["history"][head][0])).exists()

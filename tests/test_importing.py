@@ -1,3 +1,4 @@
+import gzip
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -60,7 +61,7 @@ def test_public_runs_import_once_with_their_turns_and_their_bytes(project, name)
         (turns, "completed") for turns in PUBLIC[name]
     ]
     assert project.read(imported.source) == path.read_bytes()
-    assert imported.source.digest in held_by(project, imported.runs[-1])
+    assert (imported.source.digest in held_by(project, imported.runs[-1])) == (len(imported.runs) == 1)
     assert "reconstructed" in [note.fidelity for note in project.read_turn(imported.runs[0], 0).fidelity]
     before = project.runs(), project.refs(), project.evaluations()
     assert import_file(project, path) == imported
@@ -222,3 +223,32 @@ def test_counts_and_rewards_are_read_however_a_table_wrote_them(local, work, num
     step = {"source": "agent", "metrics": {"prompt_tokens": number, "completion_tokens": "n/a"}}
     run = local.get_run(import_file(local, saved(work, atif(step, reward=number, score="n/a"))).runs[0])
     assert (run.input_tokens, run.output_tokens, [one.score for one in local.evaluations()]) == (5, 0, [5])
+
+
+@pytest.mark.parametrize("reward", ["NaN", "-Infinity", "1e999", '"n/a"'])
+def test_a_reward_that_is_no_finite_number_is_noted(local, work, reward):
+    text = f'{{"messages": {json.dumps(chat(1))}, "rewards": {{"speed": {reward}, "style": 1, "none": null}}}}'
+    [note] = import_file(local, saved(work, text)).notes
+    assert "'speed'" in note
+    assert [one.name for one in local.evaluations()] == ["style"]
+
+
+@pytest.mark.parametrize("layout", ["{}\r\n{}\r\n", "[{}, {}]"])
+def test_a_run_holds_only_its_own_part_of_a_file_which_stays_until_the_last_run_goes(local, work, layout):
+    parts = [json.dumps({"messages": [{"role": "assistant", "content": said}]}) for said in ("shared", "private")]
+    imported = import_file(local, path := saved(work, layout.format(*parts)))
+    local.export_run(imported.runs[0], work / "out")
+    exported = b"".join(
+        gzip.decompress(content) if (content := blob.read_bytes()).startswith(b"\x1f\x8b") else content
+        for blob in (work / "out/blobs/sha256").iterdir()
+    )
+    assert b"shared" in exported
+    assert b"private" not in exported
+    assert layout[0] == "[" or parts[0].encode() in exported
+    for run in imported.runs:
+        local.gc(ignore_leases=True)
+        assert local.read(imported.source) == path.read_bytes()
+        assert not local.verify().damaged
+        local.delete_run(run)
+    local.gc(ignore_leases=True)
+    assert not stored_files(local.data_dir)

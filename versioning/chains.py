@@ -7,6 +7,7 @@ from typing import Any
 
 from django.db.models import F
 
+from cas import sql
 from cas.blobs import ObjectSource
 from cas.errors import Invalid
 from cas.models import Project
@@ -17,6 +18,13 @@ from versioning.past import PastTurn
 from versioning.payloads.reader import PayloadReader
 
 _LAST_TURN = 2**31 - 2
+# Runs without an origin whose last inherited step is one of a given run's own.
+_ORPHANED_FORKS = """
+SELECT fork.id FROM versioning_run fork CROSS JOIN versioning_turn inherited CROSS JOIN versioning_turn own
+WHERE fork.project_id = %s AND fork.forked_from_id IS NULL AND fork.first_turn > %s
+AND inherited.run_id = fork.id AND inherited.turn = fork.first_turn - 1
+AND own.run_id = %s AND own.turn = inherited.turn AND own.step = inherited.step
+"""
 
 
 @dataclass
@@ -104,6 +112,19 @@ def advance(run: Run, rows: Sequence[Turn]) -> None:
             output_tokens=F("output_tokens") + sum(row.output_tokens for row in rows),
         )
         run.refresh_from_db()
+
+
+def link_forks(run: Run) -> None:
+    """Join forks that came without `run` to it. They give up their copies of its turns and attempts."""
+    for (pk,) in sql.query(_ORPHANED_FORKS, run.project_id, run.first_turn, run.pk):
+        fork = Run.objects.get(pk=pk)
+        turns = fork.own_turns.filter(turn__lt=fork.first_turn).values_list("turn", flat=True)
+        # Left by a deletion of the origin. The origin has brought its own back.
+        names = [name(fork.name, turn) for turn in turns for name in (refnames.attempts, refnames.failures)]
+        for table in ("versioning_liveref", "versioning_refentry"):
+            sql.query_in(f"DELETE FROM {table} WHERE project_id = %s AND name IN ({{}})", names, run.project_id)
+        fork.own_turns.filter(turn__lt=fork.first_turn).delete()
+        Run.objects.filter(pk=fork.pk).update(forked_from=run)
 
 
 def own_steps(run: Run) -> list[StateRef]:

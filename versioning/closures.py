@@ -1,26 +1,30 @@
 """A closure is an object with everything that it depends on, however indirectly."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 
 from cas.blobs import Blob, ObjectSource
 from cas.references import Ref
 from versioning import records
+from versioning.traversal import Trail
 
-_AT_ONCE = 1_000
+_AT_ONCE = 2_000
 
 
 def walk(source: ObjectSource, roots: Iterable[Ref]) -> Iterator[Blob]:
     """Each distinct reference once, nearest first. Records come decoded. Read a blob before taking the next."""
-    queue = list(dict.fromkeys(roots))
-    seen, done = set(queue), 0
-    while batch := queue[done : done + _AT_ONCE]:
-        done += len(batch)
-        for blob in source.fetch(batch):
+    with closing(Trail()) as trail:
+        trail.add_all(roots)
+        yield from follow(source, trail)
+
+
+def follow(source: ObjectSource, trail: Trail) -> Iterator[Blob]:
+    """The walk from what `trail` holds. Afterwards it knows what led to each object."""
+    for refs in trail.batches(_AT_ONCE):
+        for blob in source.fetch(refs):
             found = records.decode(blob) if blob.ref.is_record else blob
-            for dependency in found.dependencies:
-                if dependency not in seen:
-                    seen.add(dependency)
-                    queue.append(dependency)
+            if found.dependencies:
+                trail.add_all(found.dependencies, found.ref)
             yield found
 
 

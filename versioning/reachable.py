@@ -1,6 +1,6 @@
 """Reading many records of a project with few queries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -35,7 +35,8 @@ def _as_record(blob: Blob) -> records.Record:
 class Reachable:
     """A project's objects. A held record's dependencies are held too, so following a reference costs no query.
 
-    It keeps every record that it has read, so use one for a bounded piece of work.
+    It keeps every record that it has read, so use one for a bounded piece of work. The rare
+    large record, which is a vast folder, comes as bytes: its readers have quicker ways than parsing all of it.
     """
 
     def __init__(self, project: Project) -> None:
@@ -45,12 +46,17 @@ class Reachable:
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         for ref in refs:
-            if ref.is_record and ref not in self._records:
-                self._records[ref] = _as_record(self._open(ref))
+            if ref.is_record and ref.size <= CHUNK and ref not in self._records:
+                self._records[ref] = _as_record(self.open(ref))
                 self._held.update(self._records[ref].dependencies)
-            yield self._records.get(ref) or self._open(ref)
+            yield self._records.get(ref) or self.open(ref)
 
-    def _open(self, ref: Ref) -> Blob:
+    def reach(self, refs: Iterable[Ref]) -> None:
+        """Note references that were found in a record that came from `open`."""
+        self._held.update(refs)
+
+    def open(self, ref: Ref) -> Blob:
+        """The bytes alone, also of a record."""
         if ref in self._held and (ref.is_record or ref.size <= CHUNK):
             try:
                 return Blob(ref, next(current_store().fetch([ref])).read())

@@ -3,7 +3,6 @@
 import json
 import os
 import stat
-import uuid
 import zipfile
 import zlib
 from collections import Counter
@@ -14,10 +13,11 @@ from typing import Any, Self
 
 from cas import limits
 from cas.blobs import CHUNK, Blob, ObjectSource, shown, verified
-from cas.errors import Conflict, Error, Invalid, file_errors
-from cas.references import Ref, sha256_file
+from cas.errors import Error, Invalid, file_errors
+from cas.references import Ref
 from sciencediscovery.bundles import manifests
 from sciencediscovery.bundles.manifests import Finding, Report
+from sciencediscovery.destinations import building
 from versioning import jsontext
 from versioning.descriptors import ArtifactVersion
 
@@ -29,25 +29,12 @@ def write(source: ObjectSource, manifest: dict[str, Any], destination: str | os.
     """The same manifest gives the same bytes. The file appears whole, and never replaces one that differs."""
     report, entries = manifests.check(manifest)
     report.require_valid()
-    temporary = Path(destination).parent / f".bundle-{uuid.uuid4().hex}"
-    with file_errors():
-        try:
-            with open(temporary, "xb") as file:
-                with zipfile.ZipFile(file, "w") as archive:
-                    text = json.dumps(manifest, indent=2, sort_keys=True, ensure_ascii=False) + "\n"
-                    archive.writestr(_member(MANIFEST, 0), text)
-                    for blob, entry in zip(source.fetch([entry.content for entry in entries]), entries, strict=True):
-                        with archive.open(_member(manifests.location(entry), entry.size_bytes), "w") as member:
-                            member.writelines(blob.chunks())
-                file.flush()
-                os.fsync(file.fileno())
-            os.link(temporary, destination)
-        except FileExistsError:
-            if not os.path.isfile(destination) or sha256_file(destination) != sha256_file(temporary):
-                message = f"{shown(destination)} exists, and is not this bundle. Choose another name."
-                raise Conflict("DESTINATION_EXISTS", message) from None
-        finally:
-            temporary.unlink(missing_ok=True)
+    with file_errors(), building(Path(destination)) as partial, zipfile.ZipFile(partial, "w") as archive:
+        text = json.dumps(manifest, indent=2, sort_keys=True, ensure_ascii=False) + "\n"
+        archive.writestr(_member(MANIFEST, 0), text)
+        for blob, entry in zip(source.fetch([entry.content for entry in entries]), entries, strict=True):
+            with archive.open(_member(manifests.location(entry), entry.size_bytes), "w") as member:
+                member.writelines(blob.chunks())
 
 
 def _member(name: str, size: int) -> zipfile.ZipInfo:

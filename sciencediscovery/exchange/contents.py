@@ -16,6 +16,7 @@ from versioning import chains, commits, evaluations, kinds, records, refnames, r
 from versioning.admission import writing
 from versioning.models import RefEntry, Run, Turn
 from versioning.past import PastAttempt
+from versioning.reachable import Reachable
 
 
 def describe(project: Project, name: str) -> Contents:
@@ -63,7 +64,10 @@ def install(project: Project, contents: Contents) -> dict[str, Outcome]:
     with writing(project) as write:
         outcomes = {plan.entry.id: _install(write, plan) for plan in plans}
         for entry in contents.runs:
-            evaluations.install(write, runs.get_run(project, entry.id), entry.evaluations)
+            evaluations.install(write, run := runs.get_run(project, entry.id), entry.evaluations)
+            if outcomes[entry.id] != "unchanged":
+                chains.link_forks(run)
+            _link_parent(project, run, entry.parent)
         # Together, since a run's artifacts may be built on its subagents'.
         portable.install(write, list(dict.fromkeys(ref for entry in contents.runs for ref in entry.catalog)))
         return outcomes
@@ -85,7 +89,7 @@ def _plan(project: Project, entry: RunContents) -> _Plan:
         raise Invalid("INVALID_EXPORT", f"The start that the export gives for run {entry.id} is another run's.")
     line = [chain.initial.predecessor, *entry.steps]
     for parent, step in zip(line[known:], entry.steps[known:], strict=False):
-        if chain.add(source, step).parent != parent:
+        if chain.add(Reachable(project), step).parent != parent:
             raise Invalid("INVALID_STEP", f"Step {step.digest} does not follow the one before it in run {entry.id}.")
     if run and chain.rows and chain.rows[0].turn < run.turns:
         raise Invalid("INVALID_STEP", f"Run {entry.id} has two steps for turn {chain.rows[0].turn}.")
@@ -95,7 +99,7 @@ def _plan(project: Project, entry: RunContents) -> _Plan:
 
 def _standing(project: Project, entry: RunContents) -> tuple[Run | None, int]:
     """The run of that id here, and how many steps it has, if one of the two histories contains the other."""
-    if not (run := runs.runs_of(project).filter(name=entry.id).first()):
+    if not (run := _named(project, entry.id)):
         return None, 0
     advice = "Import it into another project, or delete the run here first."
     if run.start != entry.start:
@@ -108,13 +112,17 @@ def _standing(project: Project, entry: RunContents) -> tuple[Run | None, int]:
     return run, len(steps)
 
 
+def _named(project: Project, name: str | None) -> Run | None:
+    return Run.objects.filter(project=project, name=name).first() if name else None
+
+
 def _outcome(entry: RunContents, run: Run | None, known: int) -> Outcome:
     return "created" if not run else "fast-forwarded" if len(entry.steps) > known else "unchanged"
 
 
 def _origin(project: Project, entry: RunContents, chain: chains.Chain) -> Run | None:
     """The run that a fork left, if it is here with the very step that the fork follows."""
-    origin = runs.runs_of(project).filter(name=entry.forked_from or "").first()
+    origin = _named(project, entry.forked_from)
     left = {"turn": chain.initial.turn - 1, "step": chain.initial.predecessor}
     return origin if origin and runs.turns_of(origin).filter(**left).exists() else None
 
@@ -169,8 +177,16 @@ def _create(write: Write, plan: _Plan) -> Run:
         chain,
         [] if origin else plan.inherited or list(chain.inherited(write)),
         forked_from=origin,
-        parent=runs.runs_of(project).filter(name=entry.parent or "").first(),
         session=entry.session or "",
         started_at=entry.started_at,
         updated_at=entry.updated_at,
     )
+
+
+def _link_parent(project: Project, run: Run, name: str | None) -> None:
+    """Also for a subagent that came before its parent. No run becomes its own ancestor."""
+    parent = ancestor = None if run.parent_id else _named(project, name)
+    while ancestor and ancestor != run:
+        ancestor = ancestor.parent
+    if parent and not ancestor:
+        Run.objects.filter(pk=run.pk).update(parent=parent)

@@ -6,17 +6,17 @@ from itertools import chain
 
 import msgspec
 
-from cas.blobs import Blob, blob_of, shown
+from cas.blobs import CHUNK, Blob, blob_of, shown
 from cas.references import Ref
 from sciencediscovery.exchange import layers, layout, secrets
 from sciencediscovery.operations.exchange import Contents, Exported, GetContents
 from sciencediscovery.sdk.backend import Backend
-from versioning import dialects, records
+from versioning import closures, dialects, records
 from versioning.payloads.masking import Masker
 from versioning.traversal import Trail
 from versioning.trees.nodes import Directory, File, entries_of
 
-_AT_ONCE = 2_000
+_TELL_EVERY = 500
 _NAMED = 100
 
 
@@ -55,22 +55,20 @@ class _Walk:
         """Nearest first, which lets a server send thousands of objects for each request."""
         for entry in contents.runs:
             self._trail.add_all(entry.roots())
-        for refs in self._trail.batches(_AT_ONCE):
-            progress(f"Exporting: {totals.objects:,} objects, {totals.bytes:,} bytes")
-            for fetched in self._backend.fetch(refs):
-                blob = records.decode(fetched) if fetched.ref.is_record else fetched
-                self._trail.add_all(blob.dependencies, blob.ref)
-                totals.objects += 1
-                totals.bytes += blob.ref.size
-                if not self._known:
-                    yield blob
-                    continue
-                scan = secrets.Scan(self._known)
-                yield Blob(blob.ref, map(scan.feed, blob.chunks()))
-                if scan.found and len(self.suspects) < _NAMED:
-                    self.suspects.append((blob.ref, list(scan.found)))
-                elif scan.found:
-                    self.unnamed += 1
+        for blob in closures.follow(self._backend, self._trail):
+            totals.objects += 1
+            totals.bytes += blob.ref.size
+            if totals.objects % _TELL_EVERY == 0 or blob.ref.size > CHUNK:
+                progress(f"Exporting: {totals.objects:,} objects, {totals.bytes:,} bytes")
+            if not self._known:
+                yield blob
+                continue
+            scan = secrets.Scan(self._known)
+            yield Blob(blob.ref, map(scan.feed, blob.chunks()))
+            if scan.found and len(self.suspects) < _NAMED:
+                self.suspects.append((blob.ref, list(scan.found)))
+            elif scan.found:
+                self.unnamed += 1
 
     def place_of(self, ref: Ref) -> str:
         """An object as its user knows it: by one path that it has, and a turn or artifact that leads to it."""

@@ -79,8 +79,6 @@ class FolderSink:
     def write(self, chunks: Iterable[bytes], name: str | None = None) -> tuple[str, int]:
         with open(partial := self._folder / "partial", "wb") as file:
             digest, size = _pour(chunks, file)
-            file.flush()
-            os.fsync(file.fileno())
         partial.rename(self._folder / (name or _blob_name(digest)))
         return digest, size
 

@@ -7,7 +7,7 @@ from typing import Any
 from cas import limits
 from cas.errors import Invalid
 from sciencediscovery.transcripts.files import SideFiles
-from sciencediscovery.transcripts.source import Score, SourceRun, is_score, name_of
+from sciencediscovery.transcripts.source import Score, SourceRun, name_of
 from versioning import dialects, jsontext
 from versioning.dialects import Json, mapping, mappings
 
@@ -73,7 +73,7 @@ class AtifReader:
         extra = mapping(document.get("extra"))
         for holder in (document, extra, mapping(mapping(document.get("final_metrics")).get("extra"))):
             run.add_rewards(holder)
-        run.scores += _evaluations(extra, len(run.turns))
+        run.scores += _evaluations(extra, run)
 
     def _read_step(self, run: SourceRun, step: Json, results: list[Json], base: Path | None) -> None:
         role, is_copy = _role_of(step), step.get("is_copied_context") is True
@@ -183,7 +183,7 @@ def _reply(step: Json, message: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _evaluations(extra: Json, turns: int) -> list[Score]:
+def _evaluations(extra: Json, run: SourceRun) -> list[Score]:
     """As our own export writes them."""
     return [
         Score(
@@ -194,6 +194,6 @@ def _evaluations(extra: Json, turns: int) -> list[Score]:
             turn,
         )
         for one in mappings(extra.get("evaluations"))
-        if is_score(one.get("name"), one.get("score"))
-        and ((turn := one.get("turn")) is None or (type(turn) is int and 0 <= turn < turns))
+        if run.counts(one.get("name"), one.get("score"))
+        and ((turn := one.get("turn")) is None or (type(turn) is int and 0 <= turn < len(run.turns)))
     ]

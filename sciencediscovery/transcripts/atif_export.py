@@ -4,7 +4,6 @@ import base64
 import binascii
 import json
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,9 @@ from typing import Any
 import msgspec
 
 from cas.blobs import shown
-from cas.errors import Conflict, file_errors
+from cas.errors import file_errors
 from cas.references import sha256
+from sciencediscovery.destinations import building, require_free
 from sciencediscovery.operations.transcripts import ExportAtif
 from sciencediscovery.sdk.backend import Connected
 from sciencediscovery.sdk.workspaces import PathLike
@@ -44,19 +44,12 @@ def export_atif(project: Connected, run_id: str, dest: PathLike, *, allow_secret
     files[path] = json.dumps(trajectory, indent=2, ensure_ascii=False).encode() + b"\n"
     with file_errors():
         for file, content in files.items():
-            if os.path.lexists(file) and not (file.is_file() and file.read_bytes() == content):
-                raise Conflict("DESTINATION_EXISTS", f"{shown(file)} exists. Remove it, or export to another name.")
+            if not (file.is_file() and file.read_bytes() == content):
+                require_free(file)
         for file, content in files.items():
-            _write(file, content)
+            with building(file) as partial:
+                partial.write_bytes(content)
     return Exported(shown(path), len(trajectory["steps"]), list(dict.fromkeys(notes)))
-
-
-def _write(file: Path, content: bytes) -> None:
-    """Whole or not at all."""
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-        (partial := Path(folder, file.name)).write_bytes(content)
-        partial.replace(file)
 
 
 def _embedded(path: str) -> bytes | None:

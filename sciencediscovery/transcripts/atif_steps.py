@@ -8,6 +8,7 @@ from sciencediscovery.transcripts import atif_parts as parts
 from sciencediscovery.transcripts.source import UNMATCHED
 from versioning import dialects, kinds, records
 from versioning.dialects import Json, mapping
+from versioning.diffs.lists import Lists
 from versioning.models import Turn
 from versioning.past import PastState, PastTurn
 from versioning.payloads.reader import PayloadReader, slot_ref
@@ -52,7 +53,7 @@ class Steps:
 
         Doing that for each small cut would make the file quadratic.
         """
-        is_replaced = _length(self._source, state.record.history) <= 2 * dropped + len(gained)
+        is_replaced = Lists(self._source).length(state.record.history) <= 2 * dropped + len(gained)
         history = state.history if is_replaced else []
         kept = {parts.as_text(message) for message in history}
         self._add_messages([message for message in gained if parts.as_text(message) not in kept])
@@ -152,7 +153,8 @@ class Steps:
         return self.steps[-1]
 
     def _gained(self, state: PastState) -> list[Any]:
-        slots, self._position = _items_from(self._source, state.record.transcript, self._position)
+        lists, transcript = Lists(self._source), state.record.transcript
+        slots, self._position = lists.items(transcript, self._position), lists.length(transcript)
         return state.payloads.load_many(slots)
 
     def _settings_of(self, past: PastTurn) -> Json:
@@ -173,29 +175,3 @@ def observe(step: Json, result: Json) -> None:
 
 def _node(source: ObjectSource, slot: Any) -> records.Record | None:
     return records.read(source, ref) if (ref := slot_ref(slot)) and ref.is_record else None
-
-
-def _length(source: ObjectSource, slot: Any) -> int:
-    return _items_from(source, slot, 2**63)[1]
-
-
-def _items_from(source: ObjectSource, slot: Any, start: int) -> tuple[list[Any], int]:
-    """The slots of a list's items from `start` on, and its length. Nodes that lie before `start` are not read."""
-    node = _node(source, slot)
-    if not node or node.kind != "PayloadList":
-        whole = PayloadReader(source).items(slot)
-        return whole[start:], len(whole)
-    found, length = [], 0
-    for part in node.value["items"]:
-        if isinstance(part, dict) and "span" in part:
-            if length + part["length"] > start:
-                found += (
-                    _items_from(source, part["span"], start - length)[0]
-                    if length < start
-                    else PayloadReader(source).items(part["span"])
-                )
-            length += part["length"]
-        else:
-            found += [part] if length >= start else []
-            length += 1
-    return found, length

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cas import limits
 from cas.blobs import Blob, blob_of, blob_of_file, shown
@@ -26,8 +26,14 @@ def read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def values_in(content: bytes, name: str) -> list[tuple[str, Any]]:
-    """The one value of a JSON file or each value of a JSON Lines file, with where it stands."""
+class Value(NamedTuple):
+    place: str
+    value: Any
+    line: str | None = None  # Its own text, in a file of several lines.
+
+
+def values_in(content: bytes, name: str) -> list[Value]:
+    """The one value of a JSON file or each value of a JSON Lines file."""
     try:
         text = content.decode(json.detect_encoding(content), "surrogatepass")
     except UnicodeDecodeError as error:
@@ -41,11 +47,11 @@ def values_in(content: bytes, name: str) -> list[tuple[str, Any]]:
     if (first := next(lines, None)) is None:
         raise Invalid("UNKNOWN_TRANSCRIPT", f"{name} is empty.")
     try:
-        values = [(first[0], jsontext.parse(first[1]))]
+        values = [Value(first[0], jsontext.parse(first[1]), first[1])]
     except Invalid:
-        return [(name, jsontext.parse(text, name))]
-    values += [(place, jsontext.parse(line, place)) for place, line in lines]
-    return values if len(values) > 1 else [(name, values[0][1])]
+        return [Value(name, jsontext.parse(text, name))]
+    values += [Value(place, jsontext.parse(line, place), line) for place, line in lines]
+    return values if len(values) > 1 else [Value(name, values[0].value)]
 
 
 class SideFiles:

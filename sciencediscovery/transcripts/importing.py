@@ -5,34 +5,33 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cas.blobs import Blob, blob_of, shown
 from cas.errors import Invalid, file_errors
-from cas.references import sha256
-from sciencediscovery.operations.objects import FindMissing, Upload
+from cas.references import as_state_ref, sha256
+from sciencediscovery.operations.objects import Upload
 from sciencediscovery.operations.transcripts import Imported
 from sciencediscovery.sdk.backend import Backend, Connected
-from sciencediscovery.sdk.outbox import explained
+from sciencediscovery.sdk.outbox import Outbox
 from sciencediscovery.sdk.workspaces import PathLike
 from sciencediscovery.transcripts.atif import AtifReader, is_atif
-from sciencediscovery.transcripts.files import SideFiles, read_bytes, values_in
+from sciencediscovery.transcripts.files import SideFiles, Value, read_bytes, values_in
 from sciencediscovery.transcripts.messages import is_message, read_messages
 from sciencediscovery.transcripts.replay import Replay, run_id
 from sciencediscovery.transcripts.source import UNMATCHED, SourceRun, name_of
-from versioning import dialects
+from versioning import dialects, jsontext
 from versioning.payloads.masking import Masker
 from versioning.payloads.values import plain
 
 Progress = Callable[[str], object]
-
-_UPLOAD_OBJECTS = 1_000
 
 
 class _Read(NamedTuple):
     id: str
     run: SourceRun
     side_files: dict[str, Blob]
+    own_part: Blob | None  # Of a file with several runs. A run cites only this, so its export holds no other run.
 
 
 def import_file(
@@ -67,17 +66,24 @@ def import_bytes(
     results = (result.call for run in everyone for turn in run.turns for result in turn.results)
     if unmatched := sum(UNMATCHED in call and call["id"] is not None for call in results):
         notes.append(f"Tool results that answer no call of their turn were kept as observations: {unmatched:,}.")
+    unscored = (score for run in everyone for score in run.unscored)
+    notes += [f"The score {score!r} was left out where it is not a finite number." for score in unscored]
 
-    source = blob_of(content)
-    _upload(backend, [source, *(blob for read in found for blob in read.side_files.values())])
+    # Once for all runs. The bytes rest on a lease until a run cites them.
+    source, outbox = blob_of(content), Outbox(backend)
+    blobs = [source, *(blob for read in found for blob in (read.own_part or source, *read.side_files.values()))]
+    for blob in blobs:
+        outbox.add(blob)
+    outbox.send(Upload(pin=False), *(blob.ref for blob in blobs))
     imported = Imported([], [], list(dict.fromkeys(notes)), source.ref)
     for number, read in enumerate(found, 1):
         origin = {
             "name": name,
-            "file": source.ref,
+            "file": (read.own_part or source).ref,
             "side_files": [[key, blob.ref] for key, blob in read.side_files.items()],
         }
-        replay = Replay(backend, masker, origin, partial(_tell, progress, f"Run {number:,} of {len(found):,}"))
+        tell = partial(_tell, progress, f"Run {number:,} of {len(found):,}")
+        replay = Replay(backend, masker, origin, as_state_ref(source.ref) if read.own_part else None, tell)
         imported.runs.append(replay.record(read.run, read.id).id)
         imported.subagents += [info.id for info in replay.finished.values() if info.id != read.id]
     return imported
@@ -88,28 +94,31 @@ def _tell(progress: Progress | None, run: str, turn: str) -> None:
         progress(f"{run}, {turn}")
 
 
-def _documents(content: bytes, name: str) -> list[tuple[str, Any]]:
+def _documents(content: bytes, name: str) -> list[Value]:
     """One for each run. A file's lines, or the items of its one list, are either runs or the messages of one."""
     values = values_in(content, name)
-    if len(values) == 1 and isinstance(items := values[0][1], list):
-        values = [(f"Item {number} of {name}", item) for number, item in enumerate(items, 1)]
-    values = [(place, value) for place, value in values if value not in (None, {}, [])]
+    if len(values) == 1 and isinstance(items := values[0].value, list):
+        values = [Value(f"Item {number} of {name}", item) for number, item in enumerate(items, 1)]
+    values = [one for one in values if one.value not in (None, {}, [])]
     if not values:
         raise Invalid("UNKNOWN_TRANSCRIPT", f"{name} holds no run.")
     is_run = (
         isinstance(value, list) or is_atif(value) or dialects.history_key(dialects.mapping(value))
-        for _, value in values
+        for _, value, _ in values
     )
-    if any(is_message(value) for _, value in values) and not any(is_run):
-        return [(name, [value for _, value in values])]
+    if any(is_message(value) for _, value, _ in values) and not any(is_run):
+        return [Value(name, [value for _, value, _ in values])]
     return values
 
 
 def _read(content: bytes, name: str, path: Path | None, notes: list[str]) -> Iterator[_Read]:
     folder, itself = (path.parent.resolve(), path.resolve()) if path else (None, None)
     seen: Counter[str] = Counter()
-    for place, document in _documents(content, name):
-        document = plain(document, place)  # noqa: PLW2901
+    documents = _documents(content, name)
+    for place, value, line in documents:
+        document, own_part = plain(value, place), None
+        if len(documents) > 1:
+            own_part = blob_of(line.encode(errors="surrogatepass") if line else jsontext.dump(value))
         files = SideFiles(folder, notes)
         if is_atif(document):
             run = AtifReader(files, itself).read(document, place, folder)
@@ -118,7 +127,7 @@ def _read(content: bytes, name: str, path: Path | None, notes: list[str]) -> Ite
         # By value, so that the file's name, encoding and layout do not matter. Equal rollouts are still two runs.
         identity = sha256(json.dumps([document, files.contents], sort_keys=True))
         seen[identity] += 1
-        yield _Read(run_id(f"{identity}#{seen[identity]}"), run, files.blobs)
+        yield _Read(run_id(f"{identity}#{seen[identity]}"), run, files.blobs, own_part)
 
 
 def _family(run: SourceRun) -> Iterator[SourceRun]:
@@ -132,13 +141,3 @@ def _check(run: SourceRun, name: str) -> None:
     plain([run.opening, {"source": {"details": run.details}}], name)
     for turn in run.turns:
         plain([turn.reply, *(result.call for result in turn.results)], name)
-
-
-def _upload(backend: Backend, blobs: list[Blob]) -> None:
-    """Once for all runs. The bytes rest on a lease until the first run cites them."""
-    by_ref = {blob.ref: blob for blob in blobs}
-    refs = list(by_ref)
-    for start in range(0, len(refs), _UPLOAD_OBJECTS):
-        if missing := [by_ref[ref] for ref in backend.call(FindMissing(refs[start : start + _UPLOAD_OBJECTS])).missing]:
-            with explained(missing):
-                backend.call(Upload(pin=False), missing)

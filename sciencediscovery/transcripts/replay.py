@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cas.errors import Conflict, NotFound
-from cas.references import sha256
+from cas.references import StateRef, sha256
 from sciencediscovery.operations.evaluations import Evaluate
 from sciencediscovery.operations.runs import GetRun, RunInfo
 from sciencediscovery.operations.transcripts import FinishImport
@@ -36,6 +36,7 @@ class Replay:
     backend: Backend
     masker: Callable[[], Masker]
     origin: Json
+    shared_file: StateRef | None
     progress: Callable[[str], object]
     finished: dict[SourceRun, RunInfo] = field(default_factory=dict)
 
@@ -83,7 +84,7 @@ class Replay:
             rationale = recorder.payloads.masked(score.rationale)
             self.backend.call(Evaluate(name, *score._replace(rationale=rationale), key=f"import-{index}"))
         times = min(run.times, default=None), max(run.times, default=None)
-        return self.backend.call(FinishImport(name, len(run.turns), *times, *run.tokens))
+        return self.backend.call(FinishImport(name, len(run.turns), *times, *run.tokens, self.shared_file))
 
     def _record_turns(self, recorder: Recorder, run: SourceRun) -> None:
         payloads = recorder.payloads

@@ -48,6 +48,7 @@ class SourceRun:
     turns: list[SourceTurn] = field(default_factory=list)
     children: list["SourceRun"] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
+    unscored: list[str] = field(default_factory=list)
     times: list[datetime] = field(default_factory=list)
     tokens: tuple[int, int] = (0, 0)  # In and out, where the source counts only for the whole run.
     _lead: list[Any] = field(default_factory=list)
@@ -94,7 +95,15 @@ class SourceRun:
 
     def add_rewards(self, holder: Json) -> None:
         named: Json = {key: holder.get(key) for key in ("reward", "score")} | dialects.mapping(holder.get("rewards"))
-        self.scores += [Score(name_of(name), float(value)) for name, value in named.items() if is_score(name, value)]
+        self.scores += [Score(name_of(name), float(value)) for name, value in named.items() if self.counts(name, value)]
+
+    def counts(self, name: Any, value: Any) -> bool:
+        """Whether this is a score. One that has a name and a value, but is no finite number, goes into `unscored`."""
+        if not name_of(name) or value in (None, ""):
+            return False
+        if is_unusable := dialects.number_of(value) is None:
+            self.unscored.append(name_of(name))
+        return not is_unusable
 
     def forget(self) -> None:
         """From here on, the model sees nothing of what was said so far."""
@@ -105,10 +114,6 @@ class SourceRun:
         """Messages that no reply follows go with the turn before them."""
         (self.turns[-1].said if self.turns else self.opening).extend(self._lead)
         self._lead = []
-
-
-def is_score(name: Any, value: Any) -> bool:
-    return bool(name_of(name)) and dialects.number_of(value) is not None
 
 
 def name_of(value: Any) -> str:

@@ -22,7 +22,7 @@ def trajectory_of(run: Run) -> Json:
 def _trajectory(run: Run, seen: set[str], depth: int) -> Json:
     """A run that is in `seen` has its place elsewhere in the document."""
     limits.check(depth, limits.SUBAGENT_DEPTH, "Depth of subagents")
-    source = ProjectObjects(run.project)
+    source = ProjectObjects(project := run.project)
     state = PastState(source, records.read_kind(source, run.start, kinds.TrajectoryStart).initial_state)
     behavior = mapping(
         state.payloads.load(records.read_kind(source, state.record.manifest, kinds.AgentManifest).behavior)
@@ -34,7 +34,8 @@ def _trajectory(run: Run, seen: set[str], depth: int) -> Json:
             head.as_kind(kinds.TrajectoryStep).trajectory_id
             for head in records.read_many(source, past.step.child_trajectories)
         ]
-        for child in runs.runs_of(run.project).filter(name__in=set(linked) - seen).order_by("id"):
+        unseen = set(linked) - seen
+        for child in project.run_set.filter(name__in=unseen).order_by("id") if unseen else []:
             seen.add(child.name)
             children.append(child)
             observe(step, {"subagent_trajectory_ref": [{"trajectory_id": child.name}]})
