@@ -76,14 +76,14 @@ class Narrowed:
     def pair(self, old: StateRef, new: StateRef, depth: int = 0) -> tuple[StateRef, StateRef]:
         if old == new or depth > _FEW_LEVELS:
             return old, new
-        left, right = (Folder(self._source._open(ref)) for ref in (old, new))  # noqa: SLF001
+        left, right = (Folder(self._source.open(ref)) for ref in (old, new))
         ours, theirs = left.texts(), right.texts()
         if len(differing := ours ^ theirs) > _FEW_CHANGES:
             return old, new
         before, after = left.decoded(differing & ours), right.decoded(differing & theirs)
         for entry in (*before.values(), *after.values()):
             if isinstance(entry, File | Directory):
-                self._source._held.add(entry.content if isinstance(entry, File) else entry.tree)  # noqa: SLF001
+                self._source.reach([entry.content if isinstance(entry, File) else entry.tree])
         for name in before.keys() & after.keys():
             if isinstance(was := before[name], Directory) and isinstance(now := after[name], Directory):
                 before[name], after[name] = (Directory(was.name, it) for it in self.pair(was.tree, now.tree, depth + 1))
