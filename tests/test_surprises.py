@@ -1,9 +1,11 @@
 """What a first user does without thinking, and must not be punished for."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from sciencediscovery.langgraph import Checkpointer
 from tests.graphs import agent, say, thread
@@ -58,3 +60,22 @@ def test_a_busy_file_costs_a_checkpoint_only_itself(local, work, tmp_path):
     assert saver.restore_workspace(thread("t"), tmp_path / "back") == [r"/job\ \[1\].log"]
     assert set(listing(tmp_path / "back")) == {b"result.csv", b"job 1.log"}
     assert any("job [1].log" in note.detail for note in local.read_turn("t", 3).fidelity)
+
+
+def test_a_timeout_stops_the_commands_children(local, work):
+    os.mkfifo(held := work.parent / "held")
+    with open(os.open(held, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        done = local.execute(f"(echo started; sleep 20; echo late) > {held}; true", workspace=work, timeout=1)
+        os.set_blocking(reader.fileno(), True)
+        assert (done.fields.status, reader.read()) == ("cancelled", b"started\n")
+
+
+def test_a_tool_may_wait_for_subagents_that_share_its_workspace(local, work):
+    def help_out(name):
+        with run.subagent(name, workspace=work) as child:
+            chat_turn(child, [])
+        return child.turns
+
+    with local.start_run("a", workspace=work) as run, run.turn("Share it out.") as turn, ThreadPoolExecutor() as pool:
+        call = {"id": "1", "name": "delegate", "args": {}}
+        assert turn.run_tool(call, lambda: list(pool.map(help_out, "bc", timeout=30)), lock=False) == [1, 1]

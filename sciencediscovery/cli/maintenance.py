@@ -43,7 +43,7 @@ def verify(
     from sciencediscovery import config
 
     # A mistyped or unmounted backup must not pass as an empty store with no damage.
-    if location().data_dir and project.data_dir and not (project.data_dir.exists() or config.setting("DATABASE_URL")):
+    if location().data_dir and project.data_dir and not (project.data_dir.exists() or config.is_shared()):
         raise NotFound("STORE_NOT_FOUND", f"{project.data_dir} does not exist, so there is nothing to verify.")
     everything = run is None and artifact is None and not (location().project or config.setting("PROJECT"))
     what: dict[str, Any] = {"run": run, "artifact": artifact, "everything": everything, "quick": quick}

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from cas.errors import NotFound
+from cas.errors import Invalid, NotFound
 from sciencediscovery.cli.accounts import on_store
 from sciencediscovery.cli.base import Command, data_dir, location, main, project_option, report, working
 
@@ -16,6 +16,14 @@ def _of_existing_store(command: Command) -> Command:
 
     @functools.wraps(command)
     def checked(**arguments: Any) -> Any:
+        from sciencediscovery import config
+
+        if config.is_shared():
+            raise Invalid(
+                "LOCAL_STORE_ONLY",
+                "This verb works on a data directory, and this store is in PostgreSQL and S3. To back it up, run "
+                "pg_dump and then copy the bucket, with no `gc` in between. To adopt, do so locally and then `move`.",
+            )
         if not location().url and not any((data_dir() / name).is_dir() for name in ("versioning", "cas")):
             raise NotFound("STORE_NOT_FOUND", f"{data_dir()} is not a data directory. Give one with --data-dir.")
         return command(**arguments)

@@ -3,6 +3,7 @@
 import codecs
 import os
 import selectors
+import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
@@ -42,14 +43,21 @@ class Tee:
 def run(
     command: Sequence[str], folder: Path, variables: Mapping[str, str], out: Tee, err: Tee, timeout: float | None
 ) -> Ended:
+    # A timeout must stop the command's children too. Without one it stays in our group, where it may use the terminal.
+    group, pipe = None if timeout is None else 0, subprocess.PIPE
     try:
-        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE)  # noqa: S603
+        process = subprocess.Popen(command, cwd=folder, env=variables, stdout=pipe, stderr=pipe, process_group=group)  # noqa: S603
     except OSError as error:
         err.write(os.fsencode(f"{command[0]}: {error.strerror}\n"))
         return Ended(127 if isinstance(error, FileNotFoundError) else 126)
     assert process.stdout
     assert process.stderr
-    interrupt = None
+    interrupt, has_ended = None, False
+
+    def send(number: int) -> None:
+        with suppress(ProcessLookupError):
+            process.send_signal(number) if group is None else os.killpg(process.pid, number)
+
     with process, selectors.DefaultSelector() as pipes:
         pipes.register(process.stdout, selectors.EVENT_READ, out)
         pipes.register(process.stderr, selectors.EVENT_READ, err)
@@ -58,12 +66,13 @@ def run(
                 has_ended = _pump(process, pipes, timeout)
             except KeyboardInterrupt as caught:
                 has_ended, interrupt = False, caught
-                _pump(process, pipes, 0.25)  # The terminal has told the command too.
+                _pump(process, pipes, 0.25)  # The terminal may have told the command too.
             if not has_ended:
-                process.terminate()
+                send(signal.SIGTERM)
                 _pump(process, pipes, _GRACE_SECONDS)
         finally:
-            process.kill()
+            if not has_ended:
+                send(signal.SIGKILL)
     code = process.returncode
     return Ended(128 - code if code < 0 else code, not has_ended, interrupt)
 

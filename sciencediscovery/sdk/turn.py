@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
@@ -62,17 +62,19 @@ class Turn:
             self._attempt.add_result(normal, content, is_error=bool(is_error))
         self.event("tool_result", call=normal["id"])
 
-    def run_tool(self, call: Any, tool: Callable[..., T]) -> T | str:
+    def run_tool(self, call: Any, tool: Callable[..., T], *, lock: bool = True) -> T | str:
         """Call `tool(**args)` under the workspace lock, and record its timing and result.
 
         If it raises, the error's text is recorded as a failed result and returned, for the model to read.
+        A tool that waits for other threads or processes to snapshot this workspace needs `lock=False`,
+        or they would wait for it in turn.
         """
         normal = normal_call(call)
         stream = f"tool:{printable(str(self._recorder.payloads.masked(normal['id'])))}"
         self._add_event(stream, {"type": "tool_start", "call": normal["id"]})
         content: T | str
         try:
-            with self.run.workspace_lock():
+            with self.run.workspace_lock() if lock else nullcontext():
                 content, is_error = (
                     (normal["argsParseError"], True) if "argsParseError" in normal else (tool(**normal["args"]), False)
                 )
