@@ -6,6 +6,8 @@ Names load on first use, so that `sciencediscovery --help` imports almost nothin
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from sciencediscovery import siblings
+
 if TYPE_CHECKING:
     from cas.errors import Error
     from cas.references import DataRef, Ref, StateRef
@@ -27,6 +29,8 @@ _HOMES = {
     "versioning.past": ("PastTurn",),
     "versioning.trees.lock": ("workspace_lock",),
 }
+
+siblings.require("cas", "versioning")
 
 
 def __getattr__(name: str) -> Any:

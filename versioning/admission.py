@@ -8,6 +8,7 @@ from cas.blobs import Blob, verified, wrong_digest
 from cas.models import Project
 from cas.objects import Write, transact
 from versioning import records
+from versioning.payloads import nodes
 
 
 def writing(project: Project, blobs: Iterable[Blob] = ()) -> AbstractContextManager[Write]:
@@ -23,6 +24,7 @@ def _decoded(blobs: Iterable[Blob]) -> Iterator[Blob]:
             record_bytes += blob.ref.size
             limits.check(blob.ref.size, limits.RECORD_BYTES, "Bytes in a record")
             limits.check(record_bytes, limits.BATCH_RECORD_BYTES, "Bytes of records in a batch")
-            yield records.decode(Blob(blob.ref, b"".join(verified(blob.ref, blob.chunks(), wrong_digest))))
+            content = b"".join(verified(blob.ref, blob.chunks(), wrong_digest))
+            yield nodes.checked(records.decode(Blob(blob.ref, content)))
         else:
             yield blob

@@ -9,6 +9,7 @@ import msgspec
 
 from cas.blobs import Blob
 from cas.references import Ref
+from sciencediscovery import siblings
 from sciencediscovery.operations import Operation, Result, Role, parse
 
 if TYPE_CHECKING:
@@ -48,6 +49,7 @@ class EmbeddedBackend:
 
     @cached_property
     def site(self) -> "Site":
+        siblings.require("artifacts")
         from sciencediscovery.site import Site
 
         return Site(self._data_dir)

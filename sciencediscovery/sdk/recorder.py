@@ -16,7 +16,7 @@ from versioning.past import PastAttempt, PastState
 from versioning.payloads.masking import Masker
 from versioning.payloads.reader import slot_ref
 from versioning.payloads.sequences import Sequence
-from versioning.payloads.values import plain
+from versioning.payloads.values import is_omitted, plain
 from versioning.payloads.writer import NewSlot, PayloadWriter
 from versioning.transcript import Transcript
 
@@ -231,6 +231,8 @@ class Recorder:
 
     def _without_transport(self, value: Any, field: str) -> Any:
         """Copies only the outer mappings. The messages, which may be many, are checked where they are stored."""
+        if isinstance(value, Mapping):
+            value = {key: item for key, item in value.items() if not is_omitted(item)}
         is_usual = isinstance(value, Mapping) and all(
             type(key) is str and not isinstance(item, tuple) for key, item in value.items()
         )

@@ -14,6 +14,7 @@ from cas.references import Ref
 from versioning import jsontext
 
 _pack = msgspec.msgpack.Encoder().encode
+_CLIENTS = ("openai", "anthropic")
 _SCALARS = frozenset({str, float, bool, type(None)})
 
 
@@ -77,10 +78,23 @@ def _plain(value: Any, depth: int, *, in_model: bool) -> Any:
     if isinstance(value, Ref):
         return value
     if hasattr(kind, "model_dump"):
-        return _plain(value.model_dump(), depth + 1, in_model=True)
+        return _plain(_dumped(value), depth + 1, in_model=True)
     return _plain(
         _converted(value, in_model=in_model), depth + (not isinstance(value, tuple | Mapping)), in_model=in_model
     )
+
+
+def _dumped(model: Any) -> Any:
+    """The OpenAI and Anthropic clients send only the fields that were set, under their API names."""
+    if any(base.__module__.partition(".")[0] in _CLIENTS for base in type(model).__mro__):
+        local = getattr(model, "__api_exclude__", None)
+        return model.model_dump(by_alias=True, exclude_unset=True, exclude=local, warnings=False)
+    return model.model_dump()
+
+
+def is_omitted(value: Any) -> bool:
+    """Whether this is those clients' mark for an argument that they will not send."""
+    return type(value).__name__ in ("NotGiven", "Omit")
 
 
 def _plain_container(value: dict[Any, Any] | list[Any], depth: int, *, in_model: bool) -> Any:
@@ -121,6 +135,8 @@ def _converted(value: Any, *, in_model: bool) -> Any:
             return convert(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, type) and hasattr(value, "model_json_schema"):  # As in `response_format=Answer`.
+        return value.model_json_schema()
     if in_model:  # Dates, URLs and the like, as pydantic itself would write them.
         try:
             return sys.modules["pydantic_core"].to_jsonable_python(value)
