@@ -5,7 +5,8 @@ import fcntl
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -39,6 +40,22 @@ def write_all(fd: int, chunk: bytes) -> None:
     written = os.write(fd, chunk)
     while written < len(chunk):
         written += os.write(fd, memoryview(chunk)[written:])
+
+
+def write_large(fd: int, chunks: Iterable[bytes]) -> None:
+    """Write from a second thread, so that this one can meanwhile receive and hash the next chunks."""
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as writer:
+        writes = deque[Future[None]]()
+        for count, chunk in enumerate(chunks, 1):
+            writes.append(writer.submit(write_all, fd, chunk))
+            if count % 8 == 0:
+                writes.append(writer.submit(start_writeback, fd))
+            while len(writes) > 4:
+                writes.popleft().result()
+        for write in writes:
+            write.result()
 
 
 def make_directory(path: Path) -> None:
