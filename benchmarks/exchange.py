@@ -1,62 +1,53 @@
-"""Export, import and backup at two sizes, and what a fork writes early and late in a run."""
+"""What a fork writes early and late in a run, and importing a file of many runs."""
 
+import json
 import os
 
 import sciencediscovery as sd
 from benchmarks.measure import print_table, run_process, scratch, seconds
-from tests.harness import COMMAND, Server, environment
+from tests.harness import COMMAND, environment
 from tests.helpers import chat_turn, stored_files, write_files
 
 
-def record(folder, *, turns=1, files=0, megabytes=0):
-    write_files(work := folder / "work", {f"{n % 100}/{n}.csv": os.urandom(500).hex() for n in range(files)})
-    write_files(work, {"readings.bin": b""})
-    with open(work / "readings.bin", "wb") as file:
-        file.writelines(os.urandom(10**6) for _ in range(megabytes))
-    project = sd.connect(folder / "store")
-    with project.start_run("bench", workspace=work, run_id="run") as run:
-        messages = []
-        for _ in range(turns):
+def forks(folder):
+    project, messages = sd.connect(folder / "store"), []
+    with project.start_run("bench", workspace=write_files(folder / "work", {"a.csv": "1"}), run_id="run") as run:
+        for _ in range(2_001):
             chat_turn(run, messages, os.urandom(512).hex(), result=os.urandom(512).hex())
-    return project
+    for turn in (20, 2_000):
+        before = sum(stored_files(project.data_dir).values())
+        taken = seconds(lambda turn=turn: project.fork("run", turn))
+        yield turn, sum(stored_files(project.data_dir).values()) - before, taken
 
 
-def transfer(folder):
-    def verb(*arguments, **variables):
-        return run_process([*COMMAND, *arguments], env=environment(**variables))
-
-    sd.connect(folder / "far").runs()
-    costs = [
-        verb("export", "run", folder / "run.tar", data_dir=folder / "store"),
-        verb("import", folder / "run.tar", data_dir=folder / "far"),
-        verb("backup", folder / "copy", data_dir=folder / "store"),
-        verb("backup", folder / "copy", data_dir=folder / "store"),
-    ]
-    with Server(folder / "far", "--workers", "1") as server, server.http("other") as http:
-        with open(folder / "run.tar", "rb") as archive:
-            posted = seconds(lambda: http.post("imports/oci", content=archive).raise_for_status())
-        remote = verb("export", "run", folder / "again.tar", url=server.url, token=server.token("other"))
-    return [*(f"{cost.seconds:.1f} s, {cost.peak_mib:.0f} MiB" for cost in [*costs, remote]), f"{posted:.1f} s"]
+def rollout(number):
+    messages = [{"role": "user", "content": f"Task {number}."}]
+    for turn in range(2):
+        call = {"id": f"call_{turn}", "type": "function", "function": {"name": "run", "arguments": f'{{"n": {turn}}}'}}
+        messages += [
+            {"role": "assistant", "content": f"Step {number}.{turn}. " + "thought " * 120, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": f"Output {number}.{turn}. " + "reading " * 120},
+        ]
+    return {"model": "m", "messages": messages, "reward": number % 2}
 
 
-def fork_bytes(project, turn):
-    before = sum(stored_files(project.data_dir).values())
-    taken = seconds(lambda: project.fork("run", turn))
-    return sum(stored_files(project.data_dir).values()) - before, taken
+def imported(runs):
+    with scratch() as folder:
+        (source := folder / "runs.jsonl").write_text("\n".join(json.dumps(rollout(number)) for number in range(runs)))
+        (project := sd.connect(folder / "store")).runs()
+        first, again = (
+            run_process([*COMMAND, "import", source], env=environment(data_dir=project.data_dir)) for _ in range(2)
+        )
+        assert [run.turns for run in project.runs()] == [2] * runs
+        return runs, first.seconds, first.peak_mib, again.seconds
 
 
 def main():
-    rows = []
-    for unit, small in [("files", 2_000), ("megabytes", 30), ("turns", 201)]:
-        for size in (small, 10 * small):
-            with scratch() as folder:
-                project = record(folder, **{unit: size})
-                rows.append([f"{size:,} {unit}", *transfer(folder)])
-                if unit == "turns" and size > 2_000:
-                    forks = [[turn, *fork_bytes(project, turn)] for turn in (20, 2_000)]
-    print_table(["Run", "Export", "Import", "Backup", "Backup again", "Export from a server", "Import by POST"], rows)
-    print_table(["Fork at turn", "Bytes written", "Seconds"], forks)
-    ratio = forks[1][1] / forks[0][1]
+    print_table(["Runs of two turns in a file", "Import (s)", "Peak (MiB)", "Again (s)"], map(imported, (50, 500)))
+    with scratch() as folder:
+        early, late = forks(folder)
+    print_table(["Fork at turn", "Bytes written", "Seconds"], [early, late])
+    ratio = late[1] / early[1]
     print(f"The late fork writes {ratio:.3f} times what the early one does. The target is within 10%.")
     assert abs(ratio - 1) <= 0.1
 
