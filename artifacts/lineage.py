@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeVar
 
-from django.db.models import QuerySet
-
 from artifacts import audit, catalog
 from artifacts.models import AuditRecord, Use, Version
+from cas import sql
 from versioning.descriptors import Producer
 
 T = TypeVar("T")
@@ -49,18 +48,19 @@ class Graph:
         links: list[tuple[str, str, Relation]] = [
             (row.execution, row.uid, "produced") for row in level if isinstance(row, Version) and row.execution
         ]
-        for field, kind in (("version", Version), ("execution", AuditRecord)):
-            uses = Use.objects.filter(**{f"{field}__in": [row for row in level if isinstance(row, kind)]})
-            links += [
-                (used, str(user), "used") for used, user in uses.order_by("pk").values_list("used", f"{field}__uid")
-            ]
+        for column, kind in (("version_id", Version), ("execution_id", AuditRecord)):
+            users = {row.pk: row.uid for row in level if isinstance(row, kind)}
+            uses = sql.query_in(f"SELECT id, used, {column} FROM artifacts_use WHERE {column} IN ({{}})", list(users))
+            links += [(used, users[user], "used") for _id, used, user in sorted(uses)]
         new = self._fitting(
             {source: relation for source, _target, relation in links if source not in self.nodes}.items()
         )
+        # A long chain has a level for each version, so a query that can find nothing is worth leaving out.
+        versions, executions = ([uid for uid, how in new if how == wanted] for wanted in ("used", "produced"))
         found = self._add(
             [
-                *catalog.versions_of(self._project).filter(uid__in=[uid for uid, how in new if how == "used"]),
-                *audit.records_of(self._project).filter(uid__in=[uid for uid, how in new if how != "used"]),
+                *(catalog.versions_of(self._project).filter(uid__in=versions) if versions else []),
+                *(audit.records_of(self._project).filter(uid__in=executions) if executions else []),
             ]
         )
         for uid, how in new:
@@ -88,7 +88,9 @@ class Graph:
         self._link(links)
         return found
 
-    def _made_by(self, executions: list[str]) -> QuerySet[Version]:
+    def _made_by(self, executions: list[str]) -> Iterable[Version]:
+        if not executions:
+            return []
         return catalog.versions_of(self._project).filter(execution__in=executions)[: self._room + 1]
 
     def _fitting(self, candidates: Iterable[T]) -> list[T]:
