@@ -26,7 +26,8 @@ def prepare(data_dir: Path) -> None:
             migrate()
             Project.objects.get_or_create(name=DEFAULT_PROJECT)
             fresh = {"store_id": secrets.token_hex(16), "secret_key": secrets.token_urlsafe(64)}
-            store_id = Installation.objects.get_or_create(pk=1, defaults=fresh)[0].store_id
+            Installation.objects.get_or_create(pk=1, defaults=fresh)
+            store_id = _store_id()
     claim(store_id)
 
 

@@ -15,14 +15,15 @@ import msgspec
 from django.db import connection, transaction
 
 from cas import sql
+from cas.blobs import shown
 from cas.databases import current_store
 from cas.errors import Conflict, Damaged
 from cas.jobs import Progress
 from cas.local import LocalStore
-from cas.models import Installation
+from cas.models import AuditEntry, Installation
 from cas.references import make_ref
 from sciencediscovery import installation
-from versioning.backup import database_errors, read_only
+from versioning.backup import PROGRESS, database_errors, read_only
 from versioning.verification import Verifier
 
 _PAGE = 1_000
@@ -54,11 +55,18 @@ def move(data_dir: Path, progress: Callable[[str], None]) -> Moved:
         version = live.execute("PRAGMA data_version").fetchall()
         live.backup(snapshot)
         report.was_moved_before = _begin(snapshot, data_dir)
+        [(reached,)] = snapshot.execute(PROGRESS)
+        if report.was_moved_before and not AuditEntry.objects.filter(action="move", key=str(reached)).exists():
+            message = (
+                f"{data_dir} was moved here, and has recorded more since. Move it to an empty database and prefix."
+            )
+            raise Conflict("DESTINATION_NOT_EMPTY", message)
         if not report.was_moved_before:
             _copy_objects(source, snapshot, report, progress)
             progress("Copying tables")
             with transaction.atomic():
                 report.rows = _copy_tables(snapshot)
+                AuditEntry.objects.create(action="move", key=str(reached), actor="local", subject=shown(data_dir))
                 if live.execute("PRAGMA data_version").fetchall() != version:
                     message = f"{data_dir} was written to meanwhile. Stop its server and runners, and move again."
                     raise Conflict("STORE_IN_USE", f"{message} What has been copied is not copied twice.")

@@ -149,6 +149,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             "keepalive": 75,  # A model may think for a long time between a turn's two requests.
             "graceful_timeout": _GRACE_SECONDS,
             "on_exit": lambda _arbiter: shutil.rmtree(counters, ignore_errors=True),
+            "limit_request_line": 8190,  # The most that it allows. A path of 2,000 bytes triples in a URL.
             "loglevel": "warning",
             "control_socket_disable": True,
         }

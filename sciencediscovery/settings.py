@@ -76,6 +76,7 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "sciencediscovery.browser.routing.content_policy",
     "axes.middleware.AxesMiddleware",
+    "sciencediscovery.health.Outages",
 ]
 ROOT_URLCONF = "sciencediscovery.urls"
 TIME_ZONE = "UTC"

@@ -6,7 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 _changed = threading.Condition()
 _busy: list[int] = []  # The thread of each connection that is in use.
+_abandoned: list[BaseDatabaseWrapper] = []
 _sites: "weakref.WeakSet[Site]" = weakref.WeakSet()
 
 
@@ -35,7 +36,7 @@ class Site:
         self.data_dir = data_dir
         self.idle: list[BaseDatabaseWrapper] = []
         self._handler = ConnectionHandler({"default": config.database_settings(data_dir)})
-        weakref.finalize(self, _close, self.idle)
+        weakref.finalize(self, _abandon, self.idle)
         from sciencediscovery.installation import prepare  # models need Django set up
 
         if prepared:
@@ -66,6 +67,7 @@ class Site:
                 self.idle.append(database)
                 _busy.remove(threading.get_ident())
                 _changed.notify_all()
+            _abandon([])
 
     def close(self) -> None:
         """Close the connections that are not in use. They open again when needed."""
@@ -102,6 +104,15 @@ def _close(databases: list[BaseDatabaseWrapper]) -> None:
             database.connection = None
 
 
+def _abandon(databases: list[BaseDatabaseWrapper]) -> None:
+    """The garbage collector may call this inside a transaction, whose lock closing would wait for."""
+    _abandoned.extend(databases)
+    if _abandoned and threading.get_ident() not in _busy:
+        with suppress(IndexError):  # Another thread may be here too.
+            while True:
+                _close([_abandoned.pop()])
+
+
 def _before_fork() -> None:
     """A child that inherits an open SQLite database believes it holds locks that only its parent has.
 
@@ -111,6 +122,7 @@ def _before_fork() -> None:
     _changed.wait_for(lambda: set(_busy) <= {threading.get_ident()})
     for site in _sites:
         _close(site.idle)
+    _close(_abandoned)
 
 
 def _in_child() -> None:

@@ -126,13 +126,14 @@ class Seaweed(Service):
         super().__init__()
         names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
         ports = dict(zip(names, free_ports(len(names)), strict=True))
+        self.ports = list(ports.values())
         self.endpoint = f"http://127.0.0.1:{ports['s3.port']}"
         identity = {"name": "lab", "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]}
         (self.folder / "s3.json").write_text(json.dumps({"identities": [identity | {"actions": ["Admin"]}]}))
         options = (
             "server -s3 -dir=. -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -s3.config=s3.json "
             "-s3.port.iceberg=0 -s3.localSocket=s3.sock -filer.localSocket=filer.sock -volume.max=100 "
-            "-master.volumeSizeLimitMB=2000 -master.electionTimeout=500ms -master.heartbeatInterval=100ms"
+            "-master.volumeSizeLimitMB=2000 -master.peers=none"
         )
         self.command = [weed, *options.split(), *(f"-{name}={port}" for name, port in ports.items())]
         self.variables = {
@@ -153,6 +154,12 @@ class Seaweed(Service):
         from botocore.config import Config
 
         self.client = boto3.Session().client("s3", config=Config(retries={"total_max_attempts": 1}, read_timeout=20))
+
+    def stop(self):
+        super().stop()
+        for port in self.ports:  # It has no option to put these elsewhere.
+            for left in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                left.unlink()
 
     def answers(self):
         from botocore.exceptions import BotoCoreError, ClientError

@@ -80,3 +80,18 @@ def test_a_store_of_a_later_release_is_refused(orm, data_dir):
     sql.query("INSERT INTO django_migrations (app, name, applied) VALUES ('cas', '9999_future', '2099-01-01')")
     with refused("STORE_TOO_NEW"):
         sd.connect(data_dir).runs()
+
+
+def test_a_dropped_project_may_be_finalised_inside_anothers_transaction(data_dir):
+    code = """if True:
+        import gc, sciencediscovery as sd
+        from django.db import transaction
+        gc.disable()
+        old, new = sd.connect(), sd.connect()
+        old.put("old")
+        old.cycle = old
+        del old
+        with new.backend.site.connected(), transaction.atomic():
+            gc.collect()
+    """
+    subprocess.run([sys.executable, "-c", code], env=environment(data_dir=data_dir), check=True, timeout=60)

@@ -27,7 +27,7 @@ from versioning.adoption.original import WATERMARK, Original
 _AT_ONCE = 2_000
 _MARKER = "backup.json"
 # These counters rise with everything that is recorded.
-_PROGRESS = "SELECT total(seq) FROM sqlite_sequence WHERE name IN ('cas_holding', 'versioning_refentry')"
+PROGRESS = "SELECT total(seq) FROM sqlite_sequence WHERE name IN ('cas_holding', 'versioning_refentry')"
 
 
 class Lost(msgspec.Struct):
@@ -186,14 +186,14 @@ def _claim(source: LocalStore, target: LocalStore) -> float:
 
 def _refuse_if_used(database: sqlite3.Connection, target: LocalStore, reached: float) -> None:
     has_tables = database.execute("PRAGMA table_info(sqlite_sequence)").fetchall()
-    if has_tables and database.execute(_PROGRESS).fetchone()[0] > reached:
+    if has_tables and database.execute(PROGRESS).fetchone()[0] > reached:
         message = f"{target.data_dir} has recorded work of its own, which a backup would erase. Choose another folder."
         raise Conflict("BACKUP_IN_USE", message)
 
 
 def _install(snapshot: sqlite3.Connection, target: LocalStore, reached: float) -> None:
     """Through SQLite, in one transaction: a renamed file would meet the old one's write-ahead log."""
-    path, [(now,)] = target.root / "refs.sqlite", snapshot.execute(_PROGRESS)
+    path, [(now,)] = target.root / "refs.sqlite", snapshot.execute(PROGRESS)
     for file in (path, lock := Path(f"{path}.lock")):
         if not file.exists():
             file.touch(0o600)

@@ -33,7 +33,7 @@ def move(as_json: bool) -> None:
 
         done = site.run(lambda: moving.move(data_dir(), progress))
     lines = [
-        "This store was moved before. What the directory has gained since then is not copied."
+        "This store was moved before, so nothing was copied."
         if done.was_moved_before
         else f"Copied {done.copied:,} objects ({done.bytes:,} bytes) and {done.rows:,} rows.",
         f"Verified {done.objects:,} objects.",

@@ -9,6 +9,7 @@ _RUN = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(r"[^\W_]+")
 _ASCII_GAPS = {code: " " for code in range(128) if not chr(code).isalnum()}
 _LONGEST = 40
+_PIECE = re.compile(r".{1,500000}[^ \t\n,]*", re.DOTALL)
 _SEPARATORS = re.compile(r"[\s\x00\ud800-\udfff]+")
 
 
@@ -28,14 +29,18 @@ def holds(text: str, terms: list[str]) -> bool:
 
 
 def words_of(text: str) -> list[str]:
-    """The distinct words of a text."""
-    text = folded(text)
+    """The distinct words of a text. It is read in pieces, since a list of all its words takes ten times its size."""
+    distinct: dict[str, None] = {}
+    for piece in _PIECE.finditer(text):
+        distinct |= dict.fromkeys(_split(folded(piece[0])))
+    return list({word[:_LONGEST]: None for word in distinct})
+
+
+def _split(text: str) -> list[str]:
     if text.isascii():
-        found = text.translate(_ASCII_GAPS).split()
-    else:
-        found = _WORD.findall(_RUN.sub(" ", text))
-        found += (run[i : i + 2] for run in _RUN.findall(text) for i in range(len(run)))
-    return list({word[:_LONGEST]: None for word in dict.fromkeys(found)})
+        return text.translate(_ASCII_GAPS).split()
+    pairs = [run[i : i + 2] for run in _RUN.findall(text) for i in range(len(run))]
+    return _WORD.findall(_RUN.sub(" ", text)) + pairs
 
 
 def needed_words(terms: list[str]) -> tuple[list[str], list[str]]:
