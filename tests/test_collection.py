@@ -183,6 +183,7 @@ def test_collection_stops_at_a_kept_record_that_it_cannot_read(local, data_dir):
     assert (local.gc(ignore_leases=True).objects, local.corruption_reports()) == (2, [])
 
 
+@pytest.mark.local_files
 def test_only_dead_writers_leftovers_are_cleared(local, data_dir):
     local.put("a live writer")
     [live] = (data_dir / "versioning/staging").iterdir()
@@ -223,6 +224,7 @@ with project.start_run("writer", run_id=name, workspace=work) as run:
 """
 
 
+@pytest.mark.local_files
 def test_eight_writers_lose_nothing_to_a_looping_collector_and_verify_stays_clean(
     local, orm, tmp_path, scale, small_batches
 ):

@@ -88,6 +88,7 @@ def test_cancelling_stops_a_running_job(local, monkeypatch):
     assert [(job.status, job.done > 0) for job in local.jobs()] == [("cancelled", True)]
 
 
+@pytest.mark.local_files
 def test_serve_verifies_weekly_restarts_a_killed_worker_and_shuts_down_in_good_order(local, orm, data_dir):
     from cas.models import Job, Project
 

@@ -201,7 +201,7 @@ def test_a_run_that_is_deleted_while_it_is_being_indexed_leaves_nothing(local, o
 
 
 def test_a_damaged_turn_is_reported_and_indexed_once_it_is_mended(local, orm, cli):
-    talk(local, "r", ("ok", "fragile " * 100)), talk(local, "s", "sturdy")
+    talk(local, "r", ("ok", "fragile " * 1000)), talk(local, "s", "sturdy")
     path = object_path(local.data_dir, local.resolve(local.read_turn("r", 0).tool_actions[0].result.content))
     flip_byte(path)
     done = cli("search", "sturdy")

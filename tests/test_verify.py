@@ -56,6 +56,7 @@ def test_a_flipped_byte_fails_reads_and_verify_names_runs_turns_paths_and_versio
     ) == (2, 1)
 
 
+@pytest.mark.local_files
 def test_verify_reports_every_fault_and_checks_each_object_once(local, orm, data_dir):
     from cas.models import Holding
 
@@ -114,6 +115,7 @@ def test_a_download_that_is_cut_short_files_a_report(remote, http, server):
     assert [item.digest for item in remote.corruption_reports()] == [ref.digest]
 
 
+@pytest.mark.local_files
 def test_damage_is_not_overwritten_and_heals_by_upload_after_quarantine(project, operator, store_dir):
     ref = project.put(content := unique())
     with refused("OBJECT_INTACT"):
@@ -177,6 +179,7 @@ def test_a_commit_that_needs_a_lost_object_says_so_and_others_go_on(project, ope
     assert (project.get_run(run.id).turns, project.get_run(fork.id).turns) == (2, 1)
 
 
+@pytest.mark.local_files
 def test_a_damaged_file_with_no_row_can_be_moved_out_of_an_uploads_way(local, data_dir):
     local.put("creates the layout")
     object_path(data_dir, ref := blob_of(b"right").ref).write_bytes(b"wrong")
