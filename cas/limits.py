@@ -5,6 +5,7 @@ from cas.errors import TooLarge
 MIB = 1 << 20
 
 JSON_BODY_BYTES = 256 * MIB
+URL_BYTES = 8_190  # The most that gunicorn allows. Any name fits, even with each byte escaped.
 RECORD_BYTES = 128 * MIB
 NESTING = 200
 BATCH_OBJECTS = 50_000

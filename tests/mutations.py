@@ -15,7 +15,7 @@ from versioning import closures, records
 RUN = "run"
 ABSENT = object()
 _ODD = [None, True, -1, 0, 1.5, 2**53 - 1, "", "x", "\0", "a/b", "x" * 300, [], {}, [None], [[]], [{}], {"a": None}]
-_PAYLOADS = [
+PAYLOADS = [
     *_ODD,
     "\ud800",
     float("nan"),
@@ -27,17 +27,23 @@ _PAYLOADS = [
     {"id": [], "name": {}, "args": 1},
 ]
 # A slot holds a payload as its JSON text.
-ODD_VALUES = [ABSENT, *_ODD, *map(json.dumps, _PAYLOADS), "[" * 900 + "]" * 900, "[" * 5000]
+ODD_VALUES = [
+    ABSENT,
+    *_ODD,
+    *map(json.dumps, PAYLOADS),
+    *("[" * depth + "]" * depth for depth in (450, 900)),
+    "[" * 5000,
+]
 
 
 def places(value, path=()):
-    """The path to everything in a JSON value. A reference is one thing, and a long list has two items."""
+    """The path to everything in a JSON value. A reference is one thing, and a long list has three items."""
     yield path
     if isinstance(value, dict) and "pool" not in value:
         for key, item in value.items():
             yield from places(item, (*path, key))
     elif isinstance(value, list):
-        for index, item in enumerate(value[:2]):
+        for index, item in enumerate(value[:3]):
             yield from places(item, (*path, index))
 
 
@@ -72,7 +78,7 @@ class Original:
         self.start, self.failure = refs[f"trajectories/{RUN}/start"], refs[f"failures/{RUN}/0"]
         self.attempts = project.ref_history(f"attempts/{RUN}/0")
         self.steps = [turn.step for turn in project.log(RUN)]
-        found = closures.walk(project.backend, [self.start, self.failure, *self.attempts, *self.steps])
+        found = closures.walk(project.backend, [*self.steps[::-1], self.start, self.failure, *self.attempts])
         self.blobs = {blob.ref: blob if blob.ref.is_record else Blob(blob.ref, blob.read()) for blob in found}
         held = [blob for blob in self.blobs.values() if blob.ref.is_record]
         self.places = [(record.ref, path) for record in held for path in places(record.value)]
@@ -80,11 +86,12 @@ class Original:
         self.values = [*ODD_VALUES, *one_of_each.values(), *({"span": ref} for ref in one_of_each.values())]
 
     def place(self, kind, *path):
-        """In the newest record of that kind."""
-        return [ref for ref, found in self.places if self.blobs[ref].kind == kind and found == path][-1], path
+        """In the record of that kind that is nearest to the last step."""
+        found = [ref for ref, there in self.places if self.blobs[ref].kind == kind and there == path]
+        return next(ref for ref in found if self.blobs[ref].value.get("phase") != "before"), path
 
     def commit(self, project, place, new):
-        """Send the run with one value changed and all hashes right. Returns the changed record's reference."""
+        """Send the run with one value changed and all hashes right. Returns that record, and the refusals."""
         (target, path), sent, moved = place, {}, {}
 
         def rewritten(value):
@@ -117,8 +124,10 @@ class Original:
             ops.CommitFailure(RUN, 0, rehashed(self.failure)),
             *(ops.CommitStep(RUN, 0, rehashed(ref)) for ref in self.steps),
         ]
-        project.backend.call(Upload(), [Blob(b.ref, b.read()) for b in sent.values()])
-        for operation in commits:
-            with suppress(sd.Error):
-                project.backend.call(operation)
-        return moved[target]
+        objects, refusals = [Blob(blob.ref, blob.read()) for blob in sent.values()], []
+        for operation in [Upload(), *commits]:
+            try:
+                project.backend.call(operation, objects if isinstance(operation, Upload) else ())
+            except sd.Error as error:
+                refusals.append(error)
+        return moved[target], refusals

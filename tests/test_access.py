@@ -181,3 +181,25 @@ def _sealed(manifest):
     from sciencediscovery.bundles import manifests
 
     return manifests.build(manifests.check(manifest)[1])
+
+
+@pytest.mark.parametrize(
+    "odd", ["9" * 30, "-1", "%00", "%FF%0A", "%25ED%25A0%2580@" + "9" * 5_000, "%3Cb%3E%22'"], ids=lambda odd: odd[:20]
+)
+def test_an_odd_value_anywhere_in_an_address_or_form_is_no_failure_and_stays_text(known, odd):
+    client, form = logged_in(), "application/x-www-form-urlencoded"
+    fields = "page before at attempt from only sort q kind prefix name a b cursor run days digest project"
+    everything = "&".join(f"{name}={odd}" for name in fields.split())
+    for route in (route for route in guarded() if route.is_page and route.name != "delete"):
+        url = next(requests_for(route, REAL, known))[0].partition("?")[0]
+        parts = url.split("/")
+        places = [at for at, part in enumerate(route.pattern.split("/"), 1) if "<" in part and "project" not in part]
+        if route.method == "GET":
+            urls = [f"{url}?{everything}", *("/".join([*parts[:at], odd, *parts[at + 1 :]]) for at in places)]
+            answers = map(client.get, urls)
+        else:
+            actions = ("set-role", "remove", "new-token", "revoke", "password", "rights")
+            bodies = [f"action={action}&role=reader&{everything}" for action in actions]
+            answers = [client.post(url, body, form) for body in bodies[: 6 if route.name in ("access", "users") else 1]]
+        for answer in answers:
+            assert answer.status_code < 500 and b"<b>\"'" not in answer.getvalue(), route

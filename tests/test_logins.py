@@ -94,6 +94,7 @@ def test_django_and_the_schema_have_no_warnings_behind_the_tls_proxy(data_dir, c
     assert "silenced)" not in done.stdout.replace("(0 silenced)", "")
 
 
+@pytest.mark.local_files
 def test_a_token_in_the_wrong_place_reaches_no_log_answer_row_or_object(data_dir):
     from cas.models import Installation
 

@@ -33,7 +33,7 @@ class Bench:
         name = f"p{next(self.numbers)}"
         self.local.backend.site.run(lambda: accounts.create_project(name))
         project, out = sd.connect(self.data_dir, project=name), self.folder / name
-        digest = self.original.commit(project, place, new).digest
+        digest = self.original.commit(project, place, new)[0].digest
 
         def get(url):
             with project.backend.site.connected():
@@ -85,3 +85,18 @@ def test_any_one_wrong_value_in_a_run_breaks_no_reader(bench, scale):
 
     check()
     assert bench.local.verify().damaged == []
+
+
+FINDINGS = [
+    (("ToolAction", "call"), "1"),
+    (("PayloadList", "items", 0, "length"), "[]"),
+    (("PayloadMap", "entries", 0), "null"),
+    (("PayloadMap", "entries", 0, 0), "["),
+    (("ModelContextSnapshot", "input"), "[" * 900 + "]" * 900),
+    (("ToolObservation", "content"), "[" * 900 + "]" * 900),
+]
+
+
+@pytest.mark.parametrize(("place", "new"), FINDINGS, ids=lambda value: str(value)[:40])
+def test_what_once_broke_a_reader(bench, place, new):
+    bench.check(bench.original.place(*place), new)

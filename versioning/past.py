@@ -100,7 +100,7 @@ class PastAttempt:
         actions = self.tool_actions
         observations = records.read_many(self.source, [action.observation for action in actions if action.observation])
         contents = iter(self.payloads.load_many(seen.as_kind(kinds.ToolObservation).content for seen in observations))
-        calls = self.payloads.load_many(action.call for action in actions)
+        calls = map(dialects.mapping, self.payloads.load_many(action.call for action in actions))
         return [
             # Only the original system leaves the observation out, and then the content is not a slot.
             ToolResult(call, next(contents) if action.observation else action.result.content, action.result.is_error)

@@ -58,7 +58,7 @@ def _preview(project: Project, ref: Ref, name: str, source: bool, image_url: Ima
     encoding = json.detect_encoding(head)  # Windows tools write UTF-16, and UTF-8 with a mark.
     text = head.decode(encoding, errors="backslashreplace")
     is_cut = len(head) < ref.size
-    if "\0" in text[:8192] or (encoding.endswith(("-le", "-be")) and not text[:40].isascii()):
+    if _is_binary(text[:8192]) or (encoding.endswith(("-le", "-be")) and not text[:40].isascii()):
         return _hex_dump(head[:256]) + _note("Binary. These are its first bytes." if ref.size > 256 else "Binary.")
     if is_cut and "\n" in text:
         text = text[: text.rindex("\n") + 1]
@@ -67,6 +67,11 @@ def _preview(project: Project, ref: Ref, name: str, source: bool, image_url: Ima
     return shown + _note(f"This is only the beginning. Download the file for the rest.{unverified}") * (
         is_cut or has_more
     )
+
+
+def _is_binary(text: str) -> bool:
+    """A stray NUL, as fixed-width exports leave, does not make text binary."""
+    return "\0" in text and len(re.findall(r"[\x00-\x08\x0e-\x1a]|\\x[89a-f]", text)) > len(text) / 20
 
 
 def _embedded(project: Project, ref: Ref, name: str, kind: str) -> str:

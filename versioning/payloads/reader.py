@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from cas import limits
@@ -18,6 +19,8 @@ _AT_ONCE = 2_000
 _OVERHEAD = 256
 # A few small nodes can stand for an enormous value. Past this size, the whole is measured before any more is built.
 _MEASURE_PAST = 16 * limits.MIB
+# Our own structure adds some levels to what a user gave. Much deeper, whoever walks the value would overflow.
+_DEEPEST = limits.NESTING + 50
 
 
 def slot_ref(slot: Any) -> Ref | None:
@@ -79,25 +82,29 @@ class PayloadReader:
                 if isinstance(node := self._blobs[ref], Record) and node.kind in _CONTAINERS:
                     slots += node.dependencies if values else _spans(node)
 
-    def _value(self, slot: Any) -> Any:
+    def _value(self, slot: Any, depth: int = 0) -> Any:
+        if depth > _DEEPEST:
+            raise RecursionError
         if isinstance(slot, str):
             self._count(len(slot))
-            return json.loads(slot)
+            return _parsed(slot, depth)
         if not (ref := slot_ref(slot)):
             return slot
         blob = self._blobs[ref]
         self._count(ref.size)
         if not isinstance(blob, Record):
-            return blob.read().decode(errors="surrogateescape") if ref.media_type == TEXT else json.loads(blob.read())
+            if ref.media_type == TEXT:
+                return blob.read().decode(errors="surrogateescape")
+            return _parsed(blob.read(), depth)
         if blob.kind == "PayloadList":
-            return [self._value(item) for item in self._items(blob)]
+            return [self._value(item, depth + 1) for item in self._items(blob)]
         if blob.kind == "PayloadRef":
             return as_ref(blob.value)
         if blob.kind != "PayloadMap":
             return ref  # A list of records, such as a run's observations.
         if "pairs" in blob.value:
-            return dict(self._value(blob.value["pairs"]))
-        return {json.loads(key): self._value(item) for key, item in blob.value["entries"]}
+            return dict(self._value(blob.value["pairs"], depth + 1))
+        return {json.loads(key): self._value(item, depth + 1) for key, item in blob.value["entries"]}
 
     def _items(self, node: Record) -> Iterator[Any]:
         stack = [iter(node.value["items"])]
@@ -132,6 +139,20 @@ class PayloadReader:
                         deeper[as_ref(inner)] += times
             _check_size(size)
             level = deeper
+
+
+def _parsed(text: str | bytes, depth: int) -> Any:
+    value = json.loads(text)
+    level = [value] if len(text) > 2 * (_DEEPEST - depth) and _brackets(text) > _DEEPEST - depth else []
+    while level := [item for item in level if type(item) in (dict, list)]:
+        if (depth := depth + 1) > _DEEPEST:
+            raise RecursionError
+        level = list(chain.from_iterable(item.values() if type(item) is dict else item for item in level))
+    return value
+
+
+def _brackets(text: str | bytes) -> int:
+    return text.count("[") + text.count("{") if isinstance(text, str) else text.count(b"[") + text.count(b"{")
 
 
 def _part_count(node: Record) -> int:
