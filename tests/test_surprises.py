@@ -79,3 +79,15 @@ def test_a_tool_may_wait_for_subagents_that_share_its_workspace(local, work):
     with local.start_run("a", workspace=work) as run, run.turn("Share it out.") as turn, ThreadPoolExecutor() as pool:
         call = {"id": "1", "name": "delegate", "args": {}}
         assert turn.run_tool(call, lambda: list(pool.map(help_out, "bc", timeout=30)), lock=False) == [1, 1]
+
+
+def test_the_command_resumes_a_run_for_a_runner_in_any_language(remote, server, project_name, http, work, tmp_path):
+    with remote.start_run("a", workspace=write_files(work, {"data.csv": "1"})) as run:
+        chat_turn(run, [])
+    cli = Cli(url=server.url, token=server.token(project_name))
+    cli("resume", f"{run.id}@0", tmp_path / "again", status=2)
+    resumed = cli.json("resume", run.id[:6], tmp_path / "again")
+    assert listing(tmp_path / "again") == listing(work)
+    turn = {"request": "Go on.", "reply": "Done.", "turn": resumed["turn"]}
+    assert http.post(f"runs/{run.id}/turns", json=turn).json()["code"] == "STALE_RUNNER"
+    assert http.post(f"runs/{run.id}/turns", json=turn | {"epoch": resumed["epoch"]}).json()["turn"] == 1

@@ -1,4 +1,4 @@
-"""Reading and forking runs."""
+"""Reading, forking and resuming runs."""
 
 import json
 import textwrap
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from sciencediscovery.operations.objects import Resolved
     from sciencediscovery.operations.runs import TurnDetail
     from sciencediscovery.sdk.project import Project
+    from sciencediscovery.sdk.run import Run
 
 _SHOWN_CHARACTERS = 2_000
 
@@ -152,7 +153,28 @@ def fork(project: "Project", target: str, directory: str, behavior: str | None, 
     other = None if behavior is None else jsontext.parse(behavior, "--behavior")
     with working(f"Forking {target}"):
         branch = project.fork(run, -1 if found.turn is None else found.turn, workspace=directory, behavior=other)
-    report({"run": branch.id, "not_restored": branch.not_restored}, branch.id, as_json=as_json)
+    _report_restored(branch, branch.id, as_json=as_json)
+
+
+@main.command()
+@click.argument("run")
+@click.argument("directory", metavar="DIR")
+@json_option
+@with_project
+def resume(project: "Project", run: str, directory: str, as_json: bool) -> None:
+    """Reopen a run at its last turn, with its files in DIR. Its earlier runner is refused from now on."""
+    name, _found = resolve_run(project, run)
+    if not name.startswith(run):
+        raise click.BadParameter("a run resumes at its last turn. To go on from another, use fork.", param_hint="RUN")
+    with working(f"Resuming {name}"):
+        again = project.resume(name, workspace=directory)
+    text = f"Run {name} goes on at turn {again.turns}, with epoch {again.recorder.epoch}."
+    _report_restored(again, text, as_json=as_json)
+
+
+def _report_restored(run: "Run", text: str, *, as_json: bool) -> None:
+    facts = {"run": run.id, "turn": run.turns, "epoch": run.recorder.epoch, "not_restored": run.not_restored}
+    report(facts, text, as_json=as_json)
     if not as_json:
-        for note in branch.not_restored:
+        for note in run.not_restored:
             say(f"Not restored: {note.detail}", err=True)
