@@ -74,8 +74,9 @@ _TREES = st.recursive(
 
 
 @given(_TREES, _TREES)
-def test_narrowed_trees_differ_as_the_whole_ones_do(old, new):
-    from sciencediscovery.browser.folders import Narrowed
+def test_wide_trees_differ_as_narrow_ones_do(old, new):
+    from unittest.mock import patch
+
     from versioning.diffs.files import diff_trees
 
     stored = {}
@@ -87,10 +88,11 @@ def test_narrowed_trees_differ_as_the_whole_ones_do(old, new):
         stored[tree.ref] = tree
         return Directory(encode_name(name), tree.ref)
 
-    source = SimpleNamespace(open=stored.get, reach=list, fetch=lambda refs: map(stored.get, refs))
+    source = SimpleNamespace(fetch=lambda refs: map(stored.get, refs))
     roots = [entry(b"root", {b"in": tree, b"same": b"x"}).tree for tree in (old, new)]
-    narrowed = Narrowed(source)
-    assert diff_trees(narrowed, *narrowed.pair(*roots)) == diff_trees(source, *roots)
+    with patch("versioning.trees.reader._WIDE_BYTES", len(encode_tree({}).read())):
+        as_wide = diff_trees(source, *roots)
+    assert as_wide == diff_trees(source, *roots)
 
 
 CLEAN = 'site,µg/L,note\ninlet,2.5,"a, b"\noutlet,3.0,\n'

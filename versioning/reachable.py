@@ -1,6 +1,6 @@
 """Reading many records of a project with few queries."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -47,16 +47,11 @@ class Reachable:
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         for ref in refs:
             if ref.is_record and ref.size <= CHUNK and ref not in self._records:
-                self._records[ref] = _as_record(self.open(ref))
+                self._records[ref] = _as_record(self._open(ref))
                 self._held.update(self._records[ref].dependencies)
-            yield self._records.get(ref) or self.open(ref)
+            yield self._records.get(ref) or self._open(ref)
 
-    def reach(self, refs: Iterable[Ref]) -> None:
-        """Note references that were found in a record that came from `open`."""
-        self._held.update(refs)
-
-    def open(self, ref: Ref) -> Blob:
-        """The bytes alone, also of a record."""
+    def _open(self, ref: Ref) -> Blob:
         if ref in self._held and (ref.is_record or ref.size <= CHUNK):
             try:
                 return Blob(ref, next(current_store().fetch([ref])).read())

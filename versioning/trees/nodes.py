@@ -89,9 +89,37 @@ def _tree_in(blob: Blob) -> WorkspaceTree:
 
 def entries_of(record: Blob) -> dict[bytes, Entry]:
     """A tree's entries by raw name. Trees come from clients, so nothing in them is taken on trust."""
+    return _by_name(record, _tree_in(record).entries)
+
+
+class _Listing(msgspec.Struct):
+    entries: list[msgspec.Raw]
+
+
+class _Unparsed(msgspec.Struct):
+    kind: Literal["WorkspaceTree"]
+    value: _Listing
+
+
+_split, _parse_entry = msgspec.json.Decoder(_Unparsed).decode, msgspec.json.Decoder(Entry).decode
+
+
+def unshared_entries(*trees: Blob) -> list[dict[bytes, Entry]]:
+    """Two trees' entries, less those that they share, which are never parsed: canonical texts are equal too."""
+    with suppress(ValueError, RecursionError, msgspec.DecodeError):
+        texts = [[*map(bytes, _split(tree.read()).value.entries)] for tree in trees]
+        shared = set(texts[0]).intersection(texts[1])
+        return [
+            _by_name(tree, [_parse_entry(text) for text in own if text not in shared])
+            for tree, own in zip(trees, texts, strict=True)
+        ]
+    return [*map(entries_of, trees)]
+
+
+def _by_name(record: Blob, listed: list[Entry]) -> dict[bytes, Entry]:
     entries: dict[bytes, Entry] = {}
     previous = b""
-    for entry in _tree_in(record).entries:
+    for entry in listed:
         name = decode_name(entry.name)
         if not is_name(name) or name <= previous:
             raise Invalid(

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from cas import limits
-from cas.blobs import ObjectSource, shown
+from cas.blobs import Blob, ObjectSource, shown
 from cas.errors import NotFound
 from cas.references import Ref, StateRef
-from versioning.trees.nodes import EMPTY_TREE, Directory, Entry, entries_of
+from versioning.trees.nodes import EMPTY_TREE, Directory, Entry, entries_of, unshared_entries
 
 _AT_ONCE = 1_000
+_WIDE_BYTES = 50_000  # About 150 files.
 
 
 class Change(msgspec.Struct):
@@ -56,10 +57,10 @@ class TreeReader:
         level, count = [(b"", old, new)] if old != new else [], 0
         while level:
             limits.check(level[0][0].count(b"/"), limits.TREE_DEPTH, "Depth of a tree")
-            self._fetch(ref for _prefix, *pair in level for ref in pair)
+            self._fetch(ref for _prefix, *pair in level if not _are_wide(*pair) for ref in pair)
             deeper = []
             for prefix, left, right in level:
-                before, after = self._trees[left], self._trees[right]
+                before, after = self._sides(left, right)
                 for name in sorted(
                     name for name in before.keys() | after.keys() if before.get(name) != after.get(name)
                 ):
@@ -74,6 +75,11 @@ class TreeReader:
                     if old_leaf != new_leaf and not both_folders:
                         yield Change(prefix + name, old_leaf, new_leaf)
             level = deeper
+
+    def _sides(self, left: StateRef, right: StateRef) -> Iterable[dict[bytes, Entry]]:
+        if not _are_wide(left, right):
+            return self._trees[left], self._trees[right]
+        return unshared_entries(*(Blob(blob.ref, blob.read()) for blob in self._source.fetch([left, right])))
 
     def _check_expansion(self, tree: StateRef) -> None:
         level, count, depth = {tree: 1}, 0, 0  # How many times each tree occurs at this depth.
@@ -94,6 +100,10 @@ class TreeReader:
         for start in range(0, len(absent), _AT_ONCE):
             for record in self._source.fetch(absent[start : start + _AT_ONCE]):
                 self._trees[record.ref] = entries_of(record)
+
+
+def _are_wide(left: StateRef, right: StateRef) -> bool:
+    return min(left.size, right.size) > _WIDE_BYTES and max(left.size, right.size) <= limits.RECORD_BYTES
 
 
 def _split(entry: Entry | None) -> tuple[StateRef, Entry | None]:

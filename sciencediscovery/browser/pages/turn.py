@@ -12,7 +12,6 @@ from django.utils.safestring import SafeString
 from cas.errors import NotFound
 from sciencediscovery.browser import links, markup
 from sciencediscovery.browser.conversation import Conversation, role_of
-from sciencediscovery.browser.folders import Narrowed
 from sciencediscovery.browser.inputs import Changes, ModelInput, Row
 from sciencediscovery.browser.pages.timeline import ROWS
 from sciencediscovery.browser.paging import paged, whole_number
@@ -115,8 +114,7 @@ def _committed(request: HttpRequest, reading: Reading, row: Turn) -> dict[str, A
 
     def file_diff() -> Any:
         before = past().before.record.workspace
-        narrowed = Narrowed(reading.source)
-        shown = paged(request, files.diff_trees(narrowed, *narrowed.pair(before, row.workspace)), _FILES)
+        shown = paged(request, files.diff_trees(reading.source, before, row.workspace), _FILES)
         files.add_lines(reading.source, shown)
         return {"page": shown, "before": before}
 
