@@ -264,3 +264,33 @@ def test_a_deleted_run_leaves_its_agents_refs_and_names_the_runs_that_follow_it(
     adopted.gc(ignore_leases=True)
     assert not [name for name in adopted.refs() if not name.startswith("workspaces/")]
     assert not object_path(adopted.data_dir, as_ref(expected["history"][head][0])).exists()
+
+
+def test_a_run_that_counts_from_one_has_as_many_turns_as_steps(original):
+    from versioning import records
+
+    parents = {}
+    for (text,) in original_sql(
+        original, "SELECT target FROM history_refs WHERE name LIKE 'agents/subagent%/head' ORDER BY id"
+    ):
+        old = as_ref(json.loads(text))
+        step = json.loads(object_path(original, old).read_bytes())["value"]
+        parent = step["parent"] and parents[step["parent"]["digest"]]
+        new = records.encode("TrajectoryStep", step | {"turn": step["turn"] + 1, "parent": parent})
+        object_path(original, new.ref).write_bytes(new.content)
+        parents[old.digest] = new.ref.to_json()
+        for table in ("history_refs", "live_refs"):
+            original_sql(
+                original, f"UPDATE {table} SET target = ? WHERE target = ?", json.dumps(new.ref.to_json()), text
+            )
+    project = sd.connect(original)
+    assert not adopt(project).damaged
+    assert project.get_run("run-child-1").turns == len(project.log("run-child-1")) == 6
+    with project.backend.site.connected():
+        assert "All turns <b>6</b>" in logged_in().get("/admin/p/default/runs/run-child-1/").getvalue().decode()
+    with project.fork("run-child-1", 2) as branch, project.resume("run-child-1") as again:
+        chat_turn(branch, branch.messages, "another way")
+        chat_turn(again, again.messages, "later")
+    assert [project.get_run(run.id).turns for run in (branch, again)] == [3, 7]
+    assert project.diff(branch.id, again.id).divergence == 3
+    assert project.diff("run-main-1", again.id).divergence == 1

@@ -34,11 +34,23 @@ def turns_of(run: Run) -> QuerySet[Turn]:
     return Turn.objects.filter(spans).order_by("turn")
 
 
+def lowest_turn(run: Run) -> int:
+    """0, but for runs of the original system's executors that count from 1, and for their forks."""
+    while run.first_turn and run.forked_from:
+        run = run.forked_from
+    return int(run.first_turn > 0 and not run.own_turns.filter(turn=0).exists())
+
+
+def count_turns(run: Run) -> int:
+    """`run.turns` is the number of the next turn, which is one more than this if the run has no turn 0."""
+    return run.turns - lowest_turn(run)
+
+
 def get_turn(run: Run, turn: int) -> Turn:
     """A negative `turn` counts from the end."""
     if -run.turns <= turn < run.turns and (found := turns_of(run).filter(turn=turn % run.turns).first()):
         return found
-    extent = f"turns 0 to {run.turns - 1}" if run.turns else "no turns"
+    extent = f"turns {lowest_turn(run)} to {run.turns - 1}" if run.turns else "no turns"
     raise NotFound("TURN_NOT_FOUND", f"Run {run.name} has {extent}, so no turn {turn}.")
 
 

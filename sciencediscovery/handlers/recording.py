@@ -82,10 +82,12 @@ def _recorder(caller: Caller) -> Recorder:
 
 def _at_head(caller: Caller, run: str, epoch: int, turn: int | None) -> Recorder:
     recorder, info = _recorder(caller), caller.call(run_ops.GetRun(run))
-    if turn not in (None, info.turns):
-        raise Conflict("STALE_HEAD", f"The next turn of run {run} is {info.turns}, not {turn}.", turns=info.turns)
+    if turn not in (None, info.next_turn):
+        raise Conflict(
+            "STALE_HEAD", f"The next turn of run {run} is {info.next_turn}, not {turn}.", turns=info.next_turn
+        )
     recorder.load(info)
-    recorder.epoch, recorder.attempts = epoch, len(caller.call(run_ops.ListAttempts(run, info.turns)))
+    recorder.epoch, recorder.attempts = epoch, len(caller.call(run_ops.ListAttempts(run, info.next_turn)))
     return recorder
 
 

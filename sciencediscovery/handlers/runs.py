@@ -13,7 +13,15 @@ from versioning.payloads.reader import PayloadReader
 
 def run_info(run: Run) -> ops.RunInfo:
     parent, origin = (other.name if other else None for other in (run.parent, run.forked_from))
-    return from_row(run, ops.RunInfo, id=run.name, parent=parent, forked_from=origin)
+    return from_row(
+        run,
+        ops.RunInfo,
+        id=run.name,
+        turns=runs.count_turns(run),
+        next_turn=run.turns,
+        parent=parent,
+        forked_from=origin,
+    )
 
 
 def turn_info(turn: Turn) -> ops.TurnInfo:

@@ -23,6 +23,7 @@ class RunInfo(msgspec.Struct):
     status: str
     error: str
     turns: int
+    next_turn: Annotated[int, msgspec.Meta(description="`turns`, or one more for an adopted run that counts from 1.")]
     first_turn: int
     epoch: int
     start: StateRef

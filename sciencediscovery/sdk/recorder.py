@@ -62,7 +62,7 @@ class Recorder:
 
     def load(self, info: ops.RunInfo, step: StateRef | None = None) -> PastState:
         """Stand at the end of `step`, or by default where the run stands now."""
-        has_own_turns = info.turns > info.first_turn
+        has_own_turns = info.next_turn > info.first_turn
         self.agent, self.run, self.epoch, self.head = info.agent, info.id, info.epoch, step or info.head
         if self.head and (step or has_own_turns):
             last = records.read_kind(self.backend, self.head, kinds.TrajectoryStep)
@@ -73,7 +73,7 @@ class Recorder:
                 PastState(
                     self.backend, records.read_kind(self.backend, info.start, kinds.TrajectoryStart).initial_state
                 ),
-                info.turns,
+                info.next_turn,
             )
         state = past.record
         self._manifest, self._revision, self._history = state.manifest, state.agent_revision, state.history

@@ -84,8 +84,8 @@ class Recording(Connected):
         past = recorder.load(info)
         self._bring_back(recorder, past, workspace, exclude, trust_stat=trust_stat)
         recorder.revise(harness_build(harness))
-        info = self.backend.call(ops.ResumeRun(run_id, info.turns))
-        recorder.epoch, recorder.attempts = info.epoch, len(self.backend.call(ops.ListAttempts(run_id, info.turns)))
+        info = self.backend.call(ops.ResumeRun(run_id, info.next_turn))
+        recorder.epoch, recorder.attempts = info.epoch, len(self.backend.call(ops.ListAttempts(run_id, info.next_turn)))
         return Run(cast("Project", self), recorder, info, past=past, on_event=on_event)
 
     def runs(

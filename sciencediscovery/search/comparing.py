@@ -60,7 +60,7 @@ def _first_divergence(project: Project, source: Reachable, a: Run, b: Run) -> in
 
 def _suspects(project: Project, a: Run, b: Run) -> Iterator[int]:
     """The turns whose fingerprints differ. Those that the index has not come to yet are worked out, and kept."""
-    start, size, turns = 0, _FIRST_BATCH, Turns(project)
+    start, size, turns = _lowest(a, b), _FIRST_BATCH, Turns(project)
     while start < (shared := min(a.turns, b.turns)):
         wanted = {"turn__gte": start, "turn__lt": min(start + size, shared)}
         sides = [runs.turns_of(run).filter(**wanted).values_list("id", "fingerprint__value") for run in (a, b)]
@@ -90,13 +90,17 @@ def _fingerprints(project: Project, turns: Turns, turn_ids: list[int]) -> dict[i
     return found
 
 
+def _lowest(a: Run, b: Run) -> int:
+    return max(map(runs.lowest_turn, (a, b)))
+
+
 def _steps(a: Run, b: Run, number: int) -> tuple[StateRef, StateRef] | None:
-    return None if number < 0 else (runs.get_turn(a, number).step, runs.get_turn(b, number).step)
+    return None if number < _lowest(a, b) else (runs.get_turn(a, number).step, runs.get_turn(b, number).step)
 
 
 def _at(source: Reachable, run: Run, number: int) -> Target:
     """A run that has no such turn stands for the state that it is in."""
-    if 0 <= number < run.turns:
+    if runs.lowest_turn(run) <= number < run.turns:
         return Target(runs.get_turn(run, number).step, run, number)
     last = targets.latest(run)
     return last if last.turn is None else Target(records.read_kind(source, last.ref, TrajectoryStep).after, run)

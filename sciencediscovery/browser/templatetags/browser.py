@@ -13,6 +13,7 @@ from cas.references import Ref
 from sciencediscovery.browser import links, markup, previews
 from sciencediscovery.browser.conversation import Conversation
 from sciencediscovery.config import DEFAULT_PROJECT
+from versioning import runs
 
 register = template.Library()
 
@@ -20,6 +21,7 @@ register.simple_tag(links.to, name="link")  # {% link "turn" project run 3 page=
 register.simple_tag(links.file, name="file_url")
 register.simple_tag(links.download, name="download_url")
 register.filter("path", blobs.shown)
+register.filter("turn_count", runs.count_turns)
 
 
 @register.simple_tag(takes_context=True)
