@@ -78,7 +78,7 @@ def test_a_tool_may_wait_for_subagents_that_share_its_workspace(local, work):
 
     with local.start_run("a", workspace=work) as run, run.turn("Share it out.") as turn, ThreadPoolExecutor() as pool:
         call = {"id": "1", "name": "delegate", "args": {}}
-        assert turn.run_tool(call, lambda: list(pool.map(help_out, "bc", timeout=30)), lock=False) == [1, 1]
+        assert turn.run_tool(call, lambda: list(pool.map(help_out, "bc", timeout=30))) == [1, 1]
 
 
 def test_the_command_resumes_a_run_for_a_runner_in_any_language(remote, server, project_name, http, work, tmp_path):

@@ -17,7 +17,7 @@ from sciencediscovery.sdk.workspaces import Directory
 from versioning.jsontext import printable
 from versioning.kinds import Fidelity
 from versioning.past import PastState
-from versioning.trees.lock import workspace_lock
+from versioning.trees.lock import Hold, workspace_lock
 
 if TYPE_CHECKING:
     from sciencediscovery.sdk.project import Project
@@ -55,6 +55,9 @@ class Run:
         self.subagents: list[Run] = []
         self.open_turn: Turn | None = None
         self._observer = on_event
+        self._tool_holds: list[Hold] = []
+        self._tools_changing = threading.Lock()
+        self._shares_workspace = False
         self._failure: BaseException | None = None
         self.history: list[Any] = past.history if past else []
         self.transcript: list[Any] = past.transcript if past else []
@@ -96,14 +99,37 @@ class Run:
 
     def subagent(self, agent: str, **options: Any) -> "Run":
         """Start a child run, with the options of `start_run`. Each turn of ours links the steps that it has made."""
+        if self.workspace and (theirs := options.get("workspace")) and Path(theirs).resolve() == self.workspace:
+            # Our tools may be waiting for this child, whose snapshots would then wait for them in turn.
+            with self._tools_changing:
+                self._shares_workspace = True
+                for hold in self._tool_holds:
+                    hold.let_go()
         child = self.project.start_run(agent=agent, parent=self.id, **{"session": self.session or None, **options})
         with self.lock:
             self.subagents.append(child)
         return child
 
-    def workspace_lock(self, *, exclusive: bool = False) -> AbstractContextManager[None]:
+    def workspace_lock(self, *, exclusive: bool = False) -> AbstractContextManager[object]:
         """Hold this while writing files from another thread. Writers share it, and snapshots wait for them."""
         return workspace_lock(self.workspace, exclusive=exclusive) if self.workspace else nullcontext()
+
+    @contextmanager
+    def tool_lock(self) -> Iterator[None]:
+        """The workspace lock for a tool, unless or until a subagent works in the same folder."""
+        if not self.workspace or self._shares_workspace:
+            yield
+            return
+        with workspace_lock(self.workspace) as hold:
+            with self._tools_changing:
+                self._tool_holds.append(hold)
+                if self._shares_workspace:
+                    hold.let_go()
+            try:
+                yield
+            finally:
+                with self._tools_changing:
+                    self._tool_holds.remove(hold)
 
     def finish(self, error: BaseException | str | None = None) -> None:
         """End the run, as failed if there is an `error`. Ending it again does nothing."""

@@ -42,18 +42,20 @@ class Belongings:
         tools, held = dialects.mapping(past.runtime.get("toolState")), past.authorities
         return cls(
             state=past.state,
-            visible_tools=tools.get("visible", []),
-            revealed_tools=tools.get("revealed", []),
+            visible_tools=_names(tools.get("visible")),
+            revealed_tools=_names(tools.get("revealed")),
             permissions=held.get("permissions", {}),
             environments=held.get("environments", {}),
-            artifacts=held.get("artifacts", []),
-            children=held.get("children", []),
+            artifacts=dialects.mappings(held.get("artifacts")),
+            children=dialects.mappings(held.get("children")),
         )
 
     def materialized(self) -> list[str]:
         """The ids of the versions that the run has copied in. They are inputs of whatever it makes afterwards."""
         entries = map(dialects.mapping, self.artifacts)
-        return [entry["versionId"] for entry in entries if entry.get("action") == "materialized"]
+        return [
+            entry["versionId"] for entry in entries if entry.get("action") == "materialized" and "versionId" in entry
+        ]
 
     def runtime(self) -> dict[str, Any]:
         visible = list(dict.fromkeys(self.visible_tools + self.revealed_tools))
@@ -66,3 +68,7 @@ class Belongings:
             "permissions": self.permissions,
             "environments": self.environments,
         }
+
+
+def _names(value: Any) -> list[str]:
+    return [name for name in value if isinstance(name, str)] if isinstance(value, list) else []

@@ -66,15 +66,14 @@ class Turn:
         """Call `tool(**args)` under the workspace lock, and record its timing and result.
 
         If it raises, the error's text is recorded as a failed result and returned, for the model to read.
-        A tool that waits for other threads or processes to snapshot this workspace needs `lock=False`,
-        or they would wait for it in turn.
+        A tool that waits for another process to snapshot this workspace needs `lock=False`.
         """
         normal = normal_call(call)
         stream = f"tool:{printable(str(self._recorder.payloads.masked(normal['id'])))}"
         self._add_event(stream, {"type": "tool_start", "call": normal["id"]})
         content: T | str
         try:
-            with self.run.workspace_lock() if lock else nullcontext():
+            with self.run.tool_lock() if lock else nullcontext():
                 content, is_error = (
                     (normal["argsParseError"], True) if "argsParseError" in normal else (tool(**normal["args"]), False)
                 )

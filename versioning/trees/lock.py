@@ -5,14 +5,60 @@ script can take it with `flock --shared WORKSPACE COMMAND`.
 """
 
 import fcntl
+import logging
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from cas.durability import locked
+_PATIENCE_SECONDS = 15
+_STILL_WAITING = (
+    "Still waiting for the lock of the workspace %s. If a tool holds it while waiting for this very work, "
+    "call `run_tool` with lock=False."
+)
 
-_held: dict[tuple[int, ...], tuple[int, bool]] = {}
+
+class Hold:
+    """One thread's hold on one workspace, with the mode of each block that it has entered."""
+
+    def __init__(self, workspace: str | os.PathLike[str]) -> None:
+        self.fd = os.open(workspace, os.O_RDONLY)
+        self.modes = [fcntl.LOCK_UN]
+        self._workspace = workspace
+        self._changing = threading.Lock()
+
+    @contextmanager
+    def in_mode(self, mode: int) -> Iterator["Hold"]:
+        self.modes.append(mode)
+        try:
+            self._settle()
+            yield self
+        finally:
+            self.modes.pop()
+            self._settle()  # At last LOCK_UN. Closing would not do: a child forked meanwhile has the same open file.
+
+    def let_go(self) -> None:
+        """From any thread: end the outermost block's hold early."""
+        self.modes[1:2] = [fcntl.LOCK_UN]
+        if len(self.modes) == 2:  # An inner block may be waiting, and settles when it ends.
+            self._settle()
+
+    def _settle(self) -> None:
+        with self._changing:
+            mode = self.modes[-1]
+            try:
+                fcntl.flock(self.fd, mode | fcntl.LOCK_NB)
+            except BlockingIOError:  # A long wait may be a deadlock, which must not be silent.
+                warn = logging.getLogger("sciencediscovery").warning
+                (reminder := threading.Timer(_PATIENCE_SECONDS, warn, (_STILL_WAITING, self._workspace))).start()
+                try:
+                    fcntl.flock(self.fd, mode)
+                finally:
+                    reminder.cancel()
+                    reminder.join()
+
+
+_holds: dict[tuple[int, ...], Hold] = {}
 
 
 def _holder(workspace: str | os.PathLike[str]) -> tuple[int, ...]:
@@ -21,37 +67,20 @@ def _holder(workspace: str | os.PathLike[str]) -> tuple[int, ...]:
 
 
 @contextmanager
-def workspace_lock(workspace: str | os.PathLike[str], *, exclusive: bool = False) -> Iterator[None]:
+def workspace_lock(workspace: str | os.PathLike[str], *, exclusive: bool = False) -> Iterator[Hold]:
     """Wait for the lock and hold it. A thread that holds it may take it again, either way."""
-    if (key := _holder(workspace)) not in _held:
-        with locked(os.fspath(workspace), shared=not exclusive) as fd:
-            _held[key] = (fd, exclusive)
-            try:
-                yield
-            finally:
-                del _held[key]
-        return
-    fd, was_exclusive = _held[key]
-    if was_exclusive or not exclusive:
-        yield
-        return
-    fcntl.flock(fd, fcntl.LOCK_EX)
-    _held[key] = (fd, True)
+    if is_first := (key := _holder(workspace)) not in _holds:
+        _holds[key] = Hold(workspace)
+    hold = _holds[key]
     try:
-        yield
+        with hold.in_mode(fcntl.LOCK_EX if exclusive or hold.modes[-1] == fcntl.LOCK_EX else fcntl.LOCK_SH):
+            yield hold
     finally:
-        _held[key] = (fd, False)
-        fcntl.flock(fd, fcntl.LOCK_SH)
+        if is_first:
+            os.close(_holds.pop(key).fd)
 
 
-@contextmanager
-def without_workspace_lock(workspace: str | os.PathLike[str]) -> Iterator[None]:
+def without_workspace_lock(workspace: str | os.PathLike[str]) -> AbstractContextManager[object]:
     """Let go of the lock, if this thread holds it, while waiting for a process that may need it."""
-    fd, is_exclusive = _held.get(_holder(workspace), (None, False))
-    if fd is not None:
-        fcntl.flock(fd, fcntl.LOCK_UN)
-    try:
-        yield
-    finally:
-        if fd is not None:
-            fcntl.flock(fd, fcntl.LOCK_EX if is_exclusive else fcntl.LOCK_SH)
+    hold = _holds.get(_holder(workspace))
+    return hold.in_mode(fcntl.LOCK_UN) if hold else nullcontext()
