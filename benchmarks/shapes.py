@@ -4,6 +4,7 @@
 """
 
 import json
+import logging
 import os
 import random
 import shutil
@@ -213,7 +214,7 @@ def page(folder, _play):
 
 
 # Where a run without arguments uses each interface, so as to end within minutes.
-USUAL = {python: SHAPES, rest: (deep, output, window), command: (deep, window), page: SHAPES}
+USUAL = {python: SHAPES, rest: (output, window), command: (window,), page: SHAPES}
 
 
 def cost(work, *servers):
@@ -234,6 +235,7 @@ def measure(shape, size, interfaces):
     with scratch() as folder:
         os.environ.update(DJANGO_SETTINGS_MODULE="sciencediscovery.settings", SCIENCEDISCOVERY_DATA_DIR=str(folder))
         django.setup()  # With the pages, which the SDK alone leaves out.
+        logging.disable(logging.INFO)
         play = shape(size, folder / "work")
         for interface in interfaces:
             for feature, *found in interface(folder, play):
