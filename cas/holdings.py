@@ -14,9 +14,10 @@ LEASE_SECONDS = 24 * 3600
 _WAS_QUARANTINED = "was damaged and is quarantined. Upload or snapshot the right bytes to restore it."
 
 # CROSS JOIN makes SQLite start from the digests. Left to choose, it may scan the project's holdings.
+# So would PostgreSQL, for a project that its statistics take to be empty. The subquery hides which project it is.
 _HELD = """\
 SELECT o.pool, o.digest, o.size, h.is_record, h.id FROM cas_object o CROSS JOIN cas_holding h
-WHERE h.object_id = o.id AND h.project_id = %s AND o.state = 'stored' AND o.digest IN ({})
+WHERE h.object_id = o.id AND h.project_id = (SELECT %s) AND o.state = 'stored' AND o.digest IN ({})
 """
 _LOST = """\
 SELECT o.pool, o.digest FROM cas_object o CROSS JOIN cas_holding h

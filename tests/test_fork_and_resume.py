@@ -52,6 +52,7 @@ def test_a_fork_has_that_turns_state_and_files_and_says_what_it_lacks(project, w
     assert project.get_run(branch.id).model == "other"
 
 
+@pytest.mark.local_files
 def test_a_fork_copies_no_objects(local, data_dir, work, tmp_path):
     origin = record(local, write_files(work, {"big": os.urandom(500_000)}))
     before = stored_files(data_dir)

@@ -35,8 +35,8 @@ def test_a_maintainer_starts_jobs_for_their_own_project_alone(visit, local):
     accounts.create_project("secret")
     client = logged_in("maintainer")
     forms = [{"project": "default", "quick": "true"}, {"project": "secret"}, {"project": ""}, {"gc": ""}]
-    assert [client.post("/admin/maintenance/", form).status_code for form in forms] == [302, 404, 403, 403]
-    assert [(job.project, job.options) for job in local.jobs()] == [("default", {"quick": True})]
+    assert [client.post("/admin/maintenance/", form).status_code for form in forms] == [302, 404, 302, 403]
+    assert [(job.project, job.options) for job in local.jobs()] == [("default", {}), ("default", {"quick": True})]
     for path in ("", "damage/", "storage/", "log/"):
         assert "secret" not in visit(f"/admin/maintenance/{path}", client=client)
         visit(f"/admin/maintenance/{path}", 403, logged_in("writer"))

@@ -31,7 +31,7 @@ FROM cas_holding h CROSS JOIN cas_object o WHERE o.id = h.object_id AND h.projec
 # Quarantined objects too: their holdings must stay, for the day that the bytes come back.
 _HOLDING_IDS = """\
 SELECT o.pool, o.digest, h.is_record, h.id FROM cas_object o CROSS JOIN cas_holding h
-WHERE h.object_id = o.id AND h.project_id = %s AND o.digest IN ({})
+WHERE h.object_id = o.id AND h.project_id = (SELECT %s) AND o.digest IN ({})
 """
 _OBJECT_IDS = "SELECT id FROM cas_object WHERE id IN ({})"
 _UNHELD = "NOT EXISTS (SELECT 1 FROM cas_holding h WHERE h.object_id = cas_object.id)"

@@ -39,7 +39,7 @@ ORDER BY h.id LIMIT %s
 """
 _HELD = """\
 SELECT o.pool, o.digest, o.size, h.is_record, o.key FROM {}
-WHERE h.object_id = o.id AND h.project_id = %s AND {} IN ({{}})
+WHERE h.object_id = o.id AND h.project_id = (SELECT %s) AND {} IN ({{}})
 """
 _HELD_BY_DIGEST = _HELD.format("cas_object o CROSS JOIN cas_holding h", "o.digest")
 _HELD_BY_ID = _HELD.format("cas_holding h CROSS JOIN cas_object o", "h.id")
