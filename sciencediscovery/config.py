@@ -65,7 +65,7 @@ def shared_settings(database_url: str | None, s3_url: str | None) -> dict[str, A
         from cas.postgres.urls import settings_of
         from cas.s3.bucket import Bucket
     except ModuleNotFoundError as error:
-        message = f"{error.name} is not installed. Run: pip install 'sciencediscovery[postgres,s3]'"
+        message = f"{error.name} is not installed. In the checkout, run: pip install '.[postgres,s3]'"
         raise Invalid("EXTRA_REQUIRED", message) from None
     return settings_of(database_url) | {"BUCKET": Bucket.at(s3_url)}
 

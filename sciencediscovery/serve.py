@@ -16,6 +16,7 @@ import django
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
+from cas import limits
 from cas.errors import Conflict
 from sciencediscovery import config, logs
 from sciencediscovery.operations import Role
@@ -149,7 +150,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             "keepalive": 75,  # A model may think for a long time between a turn's two requests.
             "graceful_timeout": _GRACE_SECONDS,
             "on_exit": lambda _arbiter: shutil.rmtree(counters, ignore_errors=True),
-            "limit_request_line": 8190,  # The most that it allows. A path of 2,000 bytes triples in a URL.
+            "limit_request_line": limits.URL_BYTES,
             "loglevel": "warning",
             "control_socket_disable": True,
         }

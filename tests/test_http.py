@@ -16,8 +16,8 @@ import sciencediscovery as sd
 from benchmarks.measure import peak_mib
 from cas import framing
 from cas.blobs import blob_of
-from tests.harness import Server
-from tests.helpers import chat_turn, flip_byte, listing, object_path, refused, write_files
+from tests.harness import SHARED_STORES, Server
+from tests.helpers import chat_turn, flip_byte, listing, object_path, refused, stored_files, write_files
 
 ASK = {"role": "user", "content": "Plot it."}
 
@@ -70,11 +70,11 @@ def test_a_cut_upload_leaves_nothing_and_its_retry_succeeds_in_flat_memory(data_
     route, length = f"blobs/data/sha256:{hasher.hexdigest()}", {"Content-Length": str(count << 20)}
     with Server(data_dir) as server, server.http() as http:
         assert "UPLOAD_INCOMPLETE" in cut_off(http, "PUT", route, length, [piece] * (count // 2))
-        assert not [*data_dir.glob("versioning/data/blobs/sha256/*"), *data_dir.rglob("*.tmp")]
+        assert not [*stored_files(data_dir), *data_dir.rglob("*.tmp")]
         assert http.put(route, content=iter([piece] * count), headers=length).status_code == 201
         with http.stream("GET", route) as response:
             assert sum(map(len, response.iter_bytes())) == count << 20
-        assert peak_mib(server.process.pid) < 150
+        assert peak_mib(server.process.pid) < (260 if data_dir in SHARED_STORES else 150)  # boto3, and a few parts
 
 
 @pytest.mark.parametrize("how", ["between frames", "chunked"])

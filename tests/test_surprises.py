@@ -7,6 +7,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from sciencediscovery.langgraph import Checkpointer
 from tests.graphs import agent, say, thread
 from tests.harness import COMMAND, Cli
@@ -15,6 +17,7 @@ from tests.helpers import chat_turn, listing, write_files
 DECLARE = ["sh", "-c", f"echo 1 > f.png && {shlex.join(COMMAND)} artifact declare ./f.png"]
 
 
+@pytest.mark.local_files
 def test_a_command_under_exec_uses_the_store_of_the_options(local, remote, server, project_name, work, tmp_path):
     elsewhere = Cli(data_dir=tmp_path / "elsewhere")
     elsewhere("exec", "--data-dir", local.data_dir, "--", *DECLARE, cwd=work)
@@ -30,6 +33,7 @@ def test_a_command_gets_neither_a_token_from_code_nor_another_servers(remote, se
     assert done.stdout == f"{server.url} []\n"
 
 
+@pytest.mark.local_files
 def test_a_mistyped_store_does_not_verify(cli, tmp_path):
     assert "STORE_NOT_FOUND" in cli("verify", "--data-dir", tmp_path / "typo", status=1).stderr
     assert not (tmp_path / "typo").exists()
