@@ -88,6 +88,7 @@ def test_any_one_wrong_value_in_a_run_breaks_no_reader(bench, scale):
 
 
 FINDINGS = [
+    (("AgentStateSnapshot", "runtime"), '{"state": 1, "toolState": {"visible": 1, "revealed": [[]]}}'),
     (("ToolAction", "call"), "1"),
     (("PayloadList", "items", 0, "length"), "[]"),
     (("PayloadMap", "entries", 0), "null"),
