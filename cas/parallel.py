@@ -46,17 +46,22 @@ def shares_of(items: Sequence[Item], sizes: Sequence[int], share: int = 4 << 20)
 
 
 def spread(
-    work: Callable[[Item], Result], shares: Sequence[Item], meanwhile: Callable[[], object] | None = None
+    work: Callable[[Item], Result],
+    shares: Sequence[Item],
+    meanwhile: Callable[[], object] | None = None,
+    *,
+    waiting: int = 0,
 ) -> list[Result]:
     """`map(work, shares)`. It may run in forked children, so `work` must return whatever it has to tell.
 
-    While they start on it, this process calls `meanwhile`, and then joins in.
+    While they start on it, this process calls `meanwhile`, and then joins in. `waiting` adds that many
+    workers, for work that often waits for a disk, a lock or a server.
     """
     if len(shares) <= 1 or cores() == 1:
         return list(map(work, shares))
     # Forking is safe only for a process with one thread.
     if sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1:
-        return _in_processes(work, shares, meanwhile)
+        return _in_processes(work, shares, meanwhile, waiting)
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(min(cores(), 4)) as threads:
@@ -64,7 +69,7 @@ def spread(
 
 
 def _in_processes(
-    work: Callable[[Item], Result], shares: Sequence[Item], meanwhile: Callable[[], object] | None
+    work: Callable[[Item], Result], shares: Sequence[Item], meanwhile: Callable[[], object] | None, waiting: int
 ) -> list[Result]:
     queue, feed = os.pipe()
     os.write(feed, b"".join(index.to_bytes(2) for index in range(len(shares))))
@@ -75,7 +80,7 @@ def _in_processes(
 
     children: dict[int, BinaryIO] = {}
     try:
-        children.update(_fork(take_shares, queue) for _ in range(min(cores(), len(shares)) - 1))
+        children.update(_fork(take_shares, queue) for _ in range(min(cores() + waiting, len(shares)) - 1))
         if meanwhile:
             meanwhile()
         results = take_shares()

@@ -16,10 +16,14 @@ from cas.models import Installation, Project
 from cas.objects import current_store
 from sciencediscovery.config import DEFAULT_PROJECT
 
+_MOUNTS = Path("/proc/self/mounts")
+_NETWORK_FILESYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb3", "glusterfs", "sshfs")
 _SETTING_UP = int.from_bytes(b"sd-setup")
 
 
 def prepare(data_dir: Path) -> None:
+    if connection.vendor == "sqlite" and _MOUNTS.exists():
+        refuse_network_filesystem(data_dir, os.fsdecode(_MOUNTS.read_bytes()))
     make_directory(data_dir / "versioning" if connection.vendor == "sqlite" else data_dir)
     if _needs_migrating() or not (store_id := _store_id()):
         with alone(data_dir):
@@ -29,6 +33,20 @@ def prepare(data_dir: Path) -> None:
             Installation.objects.get_or_create(pk=1, defaults=fresh)
             store_id = _store_id()
     claim(store_id)
+
+
+def refuse_network_filesystem(data_dir: Path, mounts: str) -> None:
+    """SQLite's writers meet in shared memory. On two machines of a cluster that share a home, they would corrupt it."""
+    path = os.path.realpath(data_dir) + "/"
+    rows = [line.split(" ") for line in mounts.split("\n") if line]
+    above = [
+        (len(row[1]), order, row[2])
+        for order, row in enumerate(rows)
+        if path.startswith(row[1].replace("\\040", " ").rstrip("/") + "/")
+    ]
+    if above and (kind := max(above)[2]).removeprefix("fuse.") in _NETWORK_FILESYSTEMS:
+        message = f"{data_dir} is on {kind}. Set SCIENCEDISCOVERY_DATA_DIR to a local disk, or connect to a server."
+        raise Conflict("NETWORK_FILESYSTEM", message)
 
 
 @contextmanager

@@ -112,6 +112,7 @@ SPECTACULAR_SETTINGS = {
     "TITLE": "ScienceDiscovery",
     "DESCRIPTION": "Record, read and verify the turns of AI agents. Start with the **recording** routes.",
     "VERSION": __version__,
+    "TAGS": [{"name": "recording"}, {"name": "runs"}, {"name": "objects"}, {"name": "artifacts"}],
     "OAS_VERSION": "3.1.0",
     "SERVE_INCLUDE_SCHEMA": False,
     "SWAGGER_UI_DIST": "SIDECAR",

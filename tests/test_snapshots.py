@@ -132,6 +132,24 @@ def test_an_edit_that_keeps_size_and_mtime_makes_a_new_tree(local, work, settled
     assert local.snapshot(work, trust_stat=trust_stat) != first
 
 
+def test_a_long_trusting_run_sees_every_kind_of_change(local, work, settled):
+    write_files(work, {f"{folder}/{number}": "old" for folder in ("a", "b/c") for number in range(70)})
+    changes = [
+        lambda: (work / "b/c/69").write_text("new"),
+        lambda: (work / "a/3").chmod(0o755),
+        lambda: (work / "a/4").rename(work / "a/four"),
+        lambda: (work / "a/link").symlink_to("5"),
+        (work / "b/c/0").unlink,
+        (work / "b/c/deeper").mkdir,
+    ]
+    with local.start_run(agent="a", workspace=work, trust_stat=True) as run:
+        for change in changes:
+            settled()
+            chat_turn(run, []), chat_turn(run, [])
+            change()
+            assert local.read_turn(run.id, chat_turn(run, []).index).workspace == local.snapshot(work)
+
+
 def test_trust_stat_and_exclude_spare_a_dataset_and_the_turn_says_so(local, work, settled, scale):
     size = scale(16 << 20, 1 << 30)
     write_files(work, {".venv/lib/big": bytes(size // 4), "dataset.bin": bytes(size)})

@@ -13,6 +13,8 @@ from typing import Any
 
 from django.db.backends.sqlite3 import base
 
+from cas.errors import Invalid
+
 _READS = ("SELECT", "EXPLAIN")
 
 
@@ -25,6 +27,10 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> sqlite3.Connection:
         path = conn_params["database"]
+        if sqlite3.sqlite_version_info < (3, 35):  # For RETURNING.
+            raise Invalid(
+                "SQLITE_TOO_OLD", f"A data directory needs SQLite 3.35. This Python has {sqlite3.sqlite_version}."
+            )
         self._lock = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         with self._writing():
             # Closing any descriptor of the database would drop this process's POSIX locks on it,

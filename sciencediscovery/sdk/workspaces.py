@@ -20,7 +20,8 @@ from versioning.trees.lock import workspace_lock
 from versioning.trees.nodes import EMPTY_TREE, File
 from versioning.trees.reader import TreeReader
 from versioning.trees.restore import restore
-from versioning.trees.scan import Folder, Scanner, StatCache, check_workspace
+from versioning.trees.scan import Folder, Scanner, check_workspace
+from versioning.trees.trust import StatCache
 
 PathLike = str | os.PathLike[str]
 

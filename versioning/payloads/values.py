@@ -6,14 +6,11 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
-
 from cas import limits
 from cas.errors import Invalid
 from cas.references import Ref
 from versioning import jsontext
 
-_pack = msgspec.msgpack.Encoder().encode
 _CLIENTS = ("openai", "anthropic")
 _SCALARS = frozenset({str, float, bool, type(None)})
 
@@ -28,22 +25,6 @@ def fingerprint(value: Any) -> bytes | None:
         return marshal.dumps(value, 2)  # Later versions also record which objects are shared.
     except ValueError:
         return None
-
-
-def block_mark(items: list[Any]) -> bytes | None:
-    """Three times as fast as `fingerprint`, for asking whether plain items would still be recorded as they were.
-
-    Other values may share a mark, a tuple with a list say, but their JSON is the same.
-    The exception is a reference and a dict that looks like one: see `may_hold_reference`.
-    """
-    try:
-        return _pack(items)
-    except (TypeError, ValueError, OverflowError, RecursionError):
-        return fingerprint(items)
-
-
-def may_hold_reference(mark: bytes) -> bool:
-    return b"\xa9mediaType" in mark
 
 
 def plain(value: Any, field: str) -> Any:

@@ -10,7 +10,8 @@ from versioning import jsontext, records
 from versioning.kinds import Value
 from versioning.payloads.masking import Masker
 from versioning.payloads.sequences import Sequence
-from versioning.payloads.values import block_mark, fingerprint, may_hold_reference, plain
+from versioning.payloads.values import fingerprint, plain
+from versioning.payloads.watching import Watch
 
 JSON = "application/vnd.sciencediscovery.payload.v1+json"
 
@@ -116,45 +117,43 @@ class PayloadWriter:
 class TrackedList:
     """A list that the caller may have changed anywhere, in place, since the last turn.
 
-    Blocks of items are compared by fingerprint, so an unchanged item costs no Python code.
+    Whole blocks of items are watched, so an unchanged item costs no Python code.
     """
 
     def __init__(self, writer: PayloadWriter, field: str) -> None:
         self._writer = writer
         self._field = field
-        self._marks: list[bytes | None] = []
+        self._watches: dict[int, Watch] = {}  # By the position of their block.
         self.sequence = Sequence(writer.emit)
         self.slots: list[NewSlot] = []
         self.root: NewSlot = "[]"
 
     def update(self, items: list[Any]) -> None:
-        marks: list[bytes | None] = []
+        watches: dict[int, Watch] = {}
         slots: list[NewSlot] = []
-        for index, start in enumerate(range(0, len(items), _BLOCK)):
+        for start in range(0, len(items), _BLOCK):
             block = items[start : start + _BLOCK]
-            mark = block_mark(block)
-            if mark is not None and index < len(self._marks) and mark == self._marks[index]:
+            if (watch := self._watches.get(start)) and watch.holds(block):
                 slots += self.slots[start : start + _BLOCK]
-                mark = self._marks[index]
-            else:
-                mark = self._put_block(block, start, mark, slots)
-            marks.append(mark)
+                watches[start] = watch
+            elif self._put_block(block, start, slots) and len(block) == _BLOCK:
+                watches[start] = Watch(block)
         if slots[: len(self.slots)] == self.slots:
             self.sequence.extend(slots[len(self.slots) :])
         else:
             self.sequence = self.sequence.cleared().extend(slots)
-        self._marks, self.slots, self.root = marks, slots, self.sequence.root()
+        self._watches, self.slots, self.root = watches, slots, self.sequence.root()
 
-    def _put_block(self, block: list[Any], start: int, mark: bytes | None, slots: list[NewSlot]) -> bytes | None:
-        """Append the block's slots. Return `mark` if the block is plain, so that it may be remembered."""
+    def _put_block(self, block: list[Any], start: int, slots: list[NewSlot]) -> bool:
+        """Append the block's slots, and say whether its items are all plain as they stand."""
+        is_plain = True
         for index, item in enumerate(block, start):
             raw = fingerprint(item)
             if not (slot := self._writer.recall(raw)):
                 slot, stored = self._writer.put_plain(plain(item, f"{self._field}[{index}]"))
-                if stored != raw:
-                    mark = None
+                is_plain &= raw is not None and stored == raw
             slots.append(slot)
-        return None if mark is None or may_hold_reference(mark) else mark
+        return is_plain
 
 
 def _key(mark: bytes) -> bytes:

@@ -3,7 +3,6 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 
 import msgspec
 
@@ -15,25 +14,10 @@ from versioning.kinds import Fidelity
 from versioning.records import Record
 from versioning.trees.hashing import Stamp, hash_files, stamp_of
 from versioning.trees.nodes import Directory, Entry, File, Symlink, encode_name, encode_tree
+from versioning.trees.trust import StampChecker, StatCache
 
 # Some filesystems stamp times in whole seconds. A file this much older than its hash cannot change unnoticed.
 _SETTLED_NS = 2_000_000_000
-
-
-class Trusted(msgspec.Struct, array_like=True):
-    """The settled files of one directory, as they were when they were hashed."""
-
-    names: list[bytes]
-    stamps: list[Stamp]
-    entries: list[File]
-
-    def add(self, name: bytes, stamp: Stamp, entry: File) -> None:
-        self.names.append(name)
-        self.stamps.append(stamp)
-        self.entries.append(entry)
-
-
-StatCache = dict[bytes, Trusted]
 
 
 class Folder(msgspec.Struct):
@@ -92,6 +76,7 @@ class Scanner:
         self._trust_stat = trust_stat
         self._folders: dict[bytes, Folder] = {}
         self._settled_listings: dict[bytes, _Listing] = {}
+        self._checker = StampChecker()
         self._spec = None
         if self._patterns:
             from pathspec import GitIgnoreSpec  # slow to import
@@ -106,15 +91,25 @@ class Scanner:
         settled = time.time_ns() - _SETTLED_NS if self._trust_stat else 0
         try:
             listings = self._list_all()
-            cache = {listing.path: self._still_trusted(listing) for listing in listings}
+            cache = {
+                listing.path: self._checker.still_trusted(
+                    listing.path, listing.files, self.stat_cache.get(listing.path)
+                )
+                for listing in listings
+            }
             trusted = sum(len(files.names) for files in cache.values())
+            # Only for the directories that may differ from the last scan's.
             entries = {
-                path: dict[bytes, Entry](zip(files.names, files.entries, strict=True)) for path, files in cache.items()
+                listing.path: dict[bytes, Entry](zip(files.names, files.entries, strict=True))
+                for listing, files in zip(listings, cache.values(), strict=True)
+                if listing.subfolders
+                or files is not self.stat_cache.get(listing.path)
+                or listing is not self._settled_listings.get(listing.path)
             }
             unknown = [
                 (listing.path, name)
                 for listing in listings
-                if len(listing.files) > len(known := entries[listing.path])
+                if (known := entries.get(listing.path)) is not None and len(listing.files) > len(known)
                 for name in listing.files
                 if name not in known
             ]
@@ -163,28 +158,12 @@ class Scanner:
                     raise Invalid("SPECIAL_FILE", message, path=shown(item.path))
         return listing
 
-    def _still_trusted(self, listing: _Listing) -> Trusted:
-        """Those of the directory's files whose stamps are as they were. Where all are, that is found without a loop."""
-        kept = Trusted([], [], [])
-        if not (cached := self.stat_cache.get(listing.path)) or not cached.names:
-            return kept
-        fd = os.open(listing.path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            stamps = list(map(stamp_of, map(partial(os.lstat, dir_fd=fd), listing.files)))
-        finally:
-            os.close(fd)
-        if stamps == cached.stamps and listing.files == cached.names:
-            return cached
-        before = dict(zip(cached.names, zip(cached.stamps, cached.entries, strict=True), strict=True))
-        for name, stamp in zip(listing.files, stamps, strict=True):
-            if name in before and before[name][0] == stamp:
-                kept.add(name, *before[name])
-        return kept
-
     def _close(self, listings: list[_Listing], files: dict[bytes, dict[bytes, Entry]]) -> dict[bytes, Folder]:
         folders: dict[bytes, Folder] = {}
         for listing in reversed(listings):
-            entries = files[listing.path]
+            if (entries := files.get(listing.path)) is None:
+                folders[listing.path] = self._folders[listing.path]
+                continue
             entries |= listing.links
             for name in listing.subfolders:
                 entries[name] = Directory(encode_name(name), folders[listing.path + b"/" + name].record.ref)
