@@ -13,12 +13,22 @@ from pathlib import Path
 _libc = ctypes.CDLL(None, use_errno=True)
 CAN_SYNC_FILESYSTEM = sys.platform == "linux"
 _SYNC_FILE_RANGE_WRITE = 2
+LARGE = 16 << 20
 
 
 def start_writeback(fd: int) -> None:
     """Set the disk to work on a file now, so that the sync which follows has less to wait for."""
     if sys.platform == "linux":
         _libc.sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
+
+
+def release_cache(fd: int, up_to: int) -> None:
+    """Start writing a file's beginning out, and drop from the page cache what of it is on disk already.
+
+    A large file that streams through then reuses a few pages, rather than evicting everything else.
+    """
+    if sys.platform == "linux":
+        os.posix_fadvise(fd, 0, up_to, os.POSIX_FADV_DONTNEED)
 
 
 def sync_filesystem(fd: int) -> None:
@@ -42,16 +52,21 @@ def write_all(fd: int, chunk: bytes) -> None:
         written += os.write(fd, memoryview(chunk)[written:])
 
 
-def write_large(fd: int, chunks: Iterable[bytes]) -> None:
-    """Write from a second thread, so that this one can meanwhile receive and hash the next chunks."""
+def write_chunks(fd: int, chunks: Iterable[bytes], size: int) -> None:
+    """A large file is written by a second thread, so that this one can meanwhile receive and hash."""
+    if size <= LARGE:
+        for chunk in chunks:
+            write_all(fd, chunk)
+        return
     from concurrent.futures import Future, ThreadPoolExecutor
 
     with ThreadPoolExecutor(1) as writer:
         writes = deque[Future[None]]()
-        for count, chunk in enumerate(chunks, 1):
+        written = 0
+        for chunk in chunks:
             writes.append(writer.submit(write_all, fd, chunk))
-            if count % 8 == 0:
-                writes.append(writer.submit(start_writeback, fd))
+            if (written := written + len(chunk)) % LARGE < len(chunk):
+                writes.append(writer.submit(release_cache, fd, written))
             while len(writes) > 4:
                 writes.popleft().result()
         for write in writes:

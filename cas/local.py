@@ -1,7 +1,6 @@
 """Both pools as OCI image layouts in a data directory: one loose file for each object."""
 
 import fcntl
-import hashlib
 import os
 import shutil
 import time
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from cas.blobs import CHUNK, Blob, checked, damaged
-from cas.durability import locked, make_directory, sync_directory, write_once
+from cas.durability import LARGE, locked, make_directory, release_cache, sync_directory, write_once
 from cas.errors import Damaged, Error
 from cas.references import POOLS, Ref, digest_of, make_ref
 from cas.staging import LocalBatch, StagingArea
@@ -208,15 +207,8 @@ def _read_small(path: str, size: int) -> bytes:
 
 
 def _has_hash(path: str, digest: str, size: int) -> bool:
-    if size < CHUNK:
-        content = _read_small(path, size)
-        return len(content) == size and hashlib.sha256(content).hexdigest() == digest[7:]
-    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        with open(fd, "rb", buffering=0, closefd=False) as file:
-            return hashlib.file_digest(file, "sha256").hexdigest() == digest[7:] and file.tell() == size
-    finally:
-        os.close(fd)
+    """False also for a large file, which is left to be streamed."""
+    return size <= CHUNK and len(content := _read_small(path, size)) == size and digest_of(content) == digest
 
 
 def _stored_chunks(ref: Ref, path: str) -> Iterator[bytes]:
@@ -228,6 +220,8 @@ def _stored_chunks(ref: Ref, path: str) -> Iterator[bytes]:
             while left and (chunk := os.read(fd, min(left, CHUNK))):
                 left -= len(chunk)
                 yield chunk
+                if (ref.size - left) % LARGE == 0:
+                    release_cache(fd, ref.size - left)
         finally:
             os.close(fd)
     except FileNotFoundError:

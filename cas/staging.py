@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cas import durability, parallel
-from cas.blobs import CHUNK, Blob, verified, wrong_digest
+from cas.blobs import Blob, verified, wrong_digest
 from cas.references import Ref
 
 if TYPE_CHECKING:
@@ -74,12 +74,7 @@ class LocalBatch:
                 self._store.open(blob.ref, temporary).drain()
                 return
         self._unsynced.append(fd := os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
-        chunks = verified(blob.ref, blob.chunks(), wrong_digest)
-        if blob.ref.size > 8 * CHUNK:
-            durability.write_large(fd, chunks)
-        else:
-            for chunk in chunks:
-                durability.write_all(fd, chunk)
+        durability.write_chunks(fd, verified(blob.ref, blob.chunks(), wrong_digest), blob.ref.size)
         if not self._syncs_each():
             os.close(self._unsynced.pop())
         elif len(self._unsynced) > _SYNC_EACH_UP_TO:

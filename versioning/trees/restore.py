@@ -8,7 +8,7 @@ from functools import partial
 
 from cas import parallel
 from cas.blobs import ObjectSource, shown
-from cas.durability import write_all
+from cas.durability import write_chunks
 from cas.errors import Conflict, NoSpace
 from cas.references import StateRef
 from versioning.trees.lock import workspace_lock
@@ -75,8 +75,7 @@ def _write_files(source: ObjectSource, files: Sequence[tuple[bytes, File]]) -> N
     for blob, (path, file) in zip(source.fetch([file.content for _path, file in files]), files, strict=True):
         fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         try:
-            for chunk in blob.chunks():
-                write_all(fd, chunk)
+            write_chunks(fd, blob.chunks(), blob.ref.size)
             if file.executable:
                 os.fchmod(fd, 0o600 | file.executable)
         finally:
