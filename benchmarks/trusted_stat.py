@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from functools import partial
 
 import sciencediscovery as sd
 from benchmarks import workloads
@@ -14,9 +15,10 @@ def main():
         time.sleep(2.1)  # Until then, neither trusts a new file's times.
         git = f"git --git-dir={root}/git --work-tree={work}"
         subprocess.run(["git", "init", "-q", "--bare", "--object-format=sha256", root / "git"], check=True)
-        run = sd.connect(root / "store").start_run(agent="bench", workspace=work, trust_stat=True)
+        project = sd.connect(root / "store")
+        runs = project.start_run("bench", workspace=work, trust_stat=True), project.start_run("bench")
 
-        def turn():
+        def turn(run):
             with run.turn([]):
                 pass
 
@@ -24,9 +26,9 @@ def main():
             subprocess.run(f"{git} add -A && {git} write-tree", shell=True, check=True, stdout=subprocess.DEVNULL)
 
         add()
-        ours, theirs = interleaved([turn, add], 15)
-    # A turn takes two snapshots, so half of it is one snapshot and its commit.
+        whole, bare, theirs = interleaved([partial(turn, runs[0]), partial(turn, runs[1]), add], 31)
+    ours = (whole - bare) / 2  # A turn takes two snapshots.
     print_table(
-        ["Half a turn, ms", "git add -A and write-tree, ms", "git / us"],
-        [[ours * 500, theirs * 1000, f"{2 * theirs / ours:.2f}x"]],
+        ["A whole turn, ms", "One snapshot, ms", "git add -A and write-tree, ms", "git / us"],
+        [[whole * 1000, ours * 1000, theirs * 1000, f"{theirs / ours:.2f}x"]],
     )

@@ -3,6 +3,7 @@
 Small files keep Python busy between system calls, so threads gain little on them and processes do.
 """
 
+import gc
 import os
 import pickle
 import sys
@@ -18,6 +19,7 @@ FILE_WEIGHT = 32 << 10
 WORTH_SPREADING = 24 << 20
 _MOST_SHARES = 1024  # Their numbers must fit in a pipe.
 
+is_forking_plain_worker = False  # One that will use no database, so the parent may keep its connections.
 _cleanups: list[Callable[[], object]] | None = None  # A list only in a forked worker.
 
 
@@ -50,18 +52,18 @@ def spread(
     shares: Sequence[Item],
     meanwhile: Callable[[], object] | None = None,
     *,
-    waiting: int = 0,
+    uses_store: bool = False,
 ) -> list[Result]:
     """`map(work, shares)`. It may run in forked children, so `work` must return whatever it has to tell.
 
-    While they start on it, this process calls `meanwhile`, and then joins in. `waiting` adds that many
-    workers, for work that often waits for a disk, a lock or a server.
+    While they start on it, this process calls `meanwhile`, and then joins in. Work that
+    `uses_store` opens connections of its own, and gets one more worker, since it often waits.
     """
     if len(shares) <= 1 or cores() == 1:
         return list(map(work, shares))
     # Forking is safe only for a process with one thread.
     if sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1:
-        return _in_processes(work, shares, meanwhile, waiting)
+        return _in_processes(work, shares, meanwhile, uses_store)
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(min(cores(), 4)) as threads:
@@ -69,8 +71,9 @@ def spread(
 
 
 def _in_processes(
-    work: Callable[[Item], Result], shares: Sequence[Item], meanwhile: Callable[[], object] | None, waiting: int
+    work: Callable[[Item], Result], shares: Sequence[Item], meanwhile: Callable[[], object] | None, uses_store: bool
 ) -> list[Result]:
+    global is_forking_plain_worker  # noqa: PLW0603
     queue, feed = os.pipe()
     os.write(feed, b"".join(index.to_bytes(2) for index in range(len(shares))))
     os.close(feed)
@@ -80,7 +83,11 @@ def _in_processes(
 
     children: dict[int, BinaryIO] = {}
     try:
-        children.update(_fork(take_shares, queue) for _ in range(min(cores() + waiting, len(shares)) - 1))
+        is_forking_plain_worker = not uses_store
+        try:
+            children.update(_fork(take_shares, queue) for _ in range(min(cores() + uses_store, len(shares)) - 1))
+        finally:
+            is_forking_plain_worker = False
         if meanwhile:
             meanwhile()
         results = take_shares()
@@ -114,6 +121,7 @@ def _fork(task: Callable[[], Any], queue: int) -> tuple[int, BinaryIO]:
         return pid, open(reading, "rb")
     try:
         _cleanups = []
+        gc.freeze()  # The parent's garbage, with its connections, is not ours to close.
         os.close(reading)  # So that the write fails, rather than waits for ever, if the parent is gone.
         try:
             outcome = task()

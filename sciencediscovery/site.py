@@ -16,6 +16,7 @@ from django.db import connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.utils import ConnectionHandler
 
+from cas import parallel
 from cas.errors import Invalid
 from sciencediscovery import config
 from sciencediscovery.failures import store_errors
@@ -119,6 +120,8 @@ def _before_fork() -> None:
     One that inherits a connection to PostgreSQL would talk over its parent.
     """
     _changed.acquire()
+    if parallel.is_forking_plain_worker:
+        return
     _changed.wait_for(lambda: set(_busy) <= {threading.get_ident()})
     for site in _sites:
         _close(site.idle)

@@ -81,7 +81,7 @@ class Outbox:
         # Only files on this machine can be read by other processes, and only the SDK's own backends have any.
         shares = parallel.shares_of(wanted, [blob.ref.size for blob in wanted], _SHARE) if self._folders else []
         if len(shares) > 1:
-            left = set().union(*parallel.spread(self._send_share, shares, waiting=1))
+            left = set().union(*parallel.spread(self._send_share, shares, uses_store=True))
             *early, last = _batches([blob for blob in blobs if blob.ref in left])
         else:
             *early, last = _batches(self._lacking(wanted))

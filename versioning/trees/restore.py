@@ -65,7 +65,7 @@ def _write(source: ObjectSource, entries: list[tuple[bytes, Entry]], root: bytes
     for path, entry in entries:
         if isinstance(entry, Directory):
             os.mkdir(path)
-    parallel.spread(partial(_write_files, source), parallel.shares_of(files, sizes))
+    parallel.spread(partial(_write_files, source), parallel.shares_of(files, sizes), uses_store=True)
     for path, entry in entries:
         if isinstance(entry, Symlink):
             os.symlink(decode_name(entry.target), path)

@@ -14,7 +14,7 @@ from versioning.kinds import Fidelity
 from versioning.records import Record
 from versioning.trees.hashing import Stamp, hash_files, stamp_of
 from versioning.trees.nodes import Directory, Entry, File, Symlink, encode_name, encode_tree
-from versioning.trees.trust import StampChecker, StatCache
+from versioning.trees.trust import StatCache, still_trusted
 
 # Some filesystems stamp times in whole seconds. A file this much older than its hash cannot change unnoticed.
 _SETTLED_NS = 2_000_000_000
@@ -76,7 +76,6 @@ class Scanner:
         self._trust_stat = trust_stat
         self._folders: dict[bytes, Folder] = {}
         self._settled_listings: dict[bytes, _Listing] = {}
-        self._checker = StampChecker()
         self._spec = None
         if self._patterns:
             from pathspec import GitIgnoreSpec  # slow to import
@@ -91,12 +90,7 @@ class Scanner:
         settled = time.time_ns() - _SETTLED_NS if self._trust_stat else 0
         try:
             listings = self._list_all()
-            cache = {
-                listing.path: self._checker.still_trusted(
-                    listing.path, listing.files, self.stat_cache.get(listing.path)
-                )
-                for listing in listings
-            }
+            cache = still_trusted({listing.path: listing.files for listing in listings}, self.stat_cache)
             trusted = sum(len(files.names) for files in cache.values())
             # Only for the directories that may differ from the last scan's.
             entries = {

@@ -3,11 +3,13 @@
 import ctypes
 import os
 import sys
-from functools import partial
+from collections.abc import Sequence
+from functools import cached_property
 from itertools import repeat
 
 import msgspec
 
+from cas import parallel
 from versioning.trees.hashing import Stamp, stamp_of
 from versioning.trees.nodes import File
 
@@ -15,6 +17,7 @@ from versioning.trees.nodes import File
 _fstatat = getattr(ctypes.PyDLL(None), "fstatat", None) if sys.platform == "linux" else None
 _AT_SYMLINK_NOFOLLOW = 0x100
 _STAT_BYTES, _AT_ONCE = 192, 64
+_STAT_WEIGHT = parallel.FILE_WEIGHT // 16  # Against opening and reading a file.
 
 
 class Trusted(msgspec.Struct, array_like=True):
@@ -34,38 +37,53 @@ class Trusted(msgspec.Struct, array_like=True):
 StatCache = dict[bytes, Trusted]
 
 
-class StampChecker:
+def still_trusted(names: dict[bytes, list[bytes]], cache: StatCache) -> StatCache:
+    """For each directory, those of its `names` whose stamps are as they were. If that is all, the cache's own entry."""
+    likely = [path for path in names if path in cache and cache[path].raw and names[path] == cache[path].names]
+    shares = parallel.shares_of(likely, [len(names[path]) * _STAT_WEIGHT for path in likely])
+    unchanged = set().union(*parallel.spread(lambda share: _RawStats().unchanged(share, cache), shares))
+    reader = _RawStats()
+    return {
+        path: cache[path] if path in unchanged else _compared(reader, path, files, cache.get(path))
+        for path, files in names.items()
+    }
+
+
+def _compared(reader: "_RawStats", path: bytes, names: list[bytes], cached: Trusted | None) -> Trusted:
+    if not cached or not cached.names:
+        return Trusted()
+    raw = reader.read(path, names) if names == cached.names else b""
+    stamps = [stamp_of(os.lstat(path + b"/" + name)) for name in names]
+    if (names, stamps) == (cached.names, cached.stamps):
+        cached.raw = raw
+        return cached
+    kept, before = Trusted(), {name: index for index, name in enumerate(cached.names)}
+    for name, stamp in zip(names, stamps, strict=True):
+        if name in before and cached.stamps[before[name]] == stamp:
+            kept.add(name, stamp, cached.entries[before[name]])
+    return kept
+
+
+class _RawStats:
     def __init__(self) -> None:
         self._buffer = ctypes.create_string_buffer(_STAT_BYTES * _AT_ONCE)
-        self._places = [ctypes.byref(self._buffer, _STAT_BYTES * index) for index in range(_AT_ONCE)]
 
-    def still_trusted(self, path: bytes, names: list[bytes], cached: Trusted | None) -> Trusted:
-        """Those of `names` whose stamps are as they were. If that is all of them, `cached` itself."""
-        if not cached or not cached.names:
-            return Trusted()
-        fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    @cached_property
+    def _places(self) -> list[object]:
+        return [ctypes.byref(self._buffer, _STAT_BYTES * index) for index in range(_AT_ONCE)]
+
+    def unchanged(self, paths: Sequence[bytes], cache: StatCache) -> list[bytes]:
+        return [path for path in paths if self.read(path, cache[path].names) == cache[path].raw]
+
+    def read(self, path: bytes, names: list[bytes]) -> bytes:
+        """Empty where they cannot be had."""
+        fd, pieces = os.open(path, os.O_RDONLY | os.O_DIRECTORY), []
         try:
-            raw = self._raw(fd, names) if names == cached.names else b""
-            if raw and raw == cached.raw:
-                return cached
-            stamps = list(map(stamp_of, map(partial(os.lstat, dir_fd=fd), names)))
+            for start in range(0, len(names), _AT_ONCE):
+                part = names[start : start + _AT_ONCE]
+                if not _fstatat or any(map(_fstatat, repeat(fd), part, self._places, repeat(_AT_SYMLINK_NOFOLLOW))):
+                    return b""
+                pieces.append(self._buffer.raw[: _STAT_BYTES * len(part)])
         finally:
             os.close(fd)
-        if (names, stamps) == (cached.names, cached.stamps):
-            cached.raw = raw
-            return cached
-        kept, before = Trusted(), {name: index for index, name in enumerate(cached.names)}
-        for name, stamp in zip(names, stamps, strict=True):
-            if name in before and cached.stamps[before[name]] == stamp:
-                kept.add(name, stamp, cached.entries[before[name]])
-        return kept
-
-    def _raw(self, fd: int, names: list[bytes]) -> bytes:
-        """Empty where they cannot be had."""
-        pieces = []
-        for start in range(0, len(names), _AT_ONCE):
-            part = names[start : start + _AT_ONCE]
-            if not _fstatat or any(map(_fstatat, repeat(fd), part, self._places, repeat(_AT_SYMLINK_NOFOLLOW))):
-                return b""
-            pieces.append(self._buffer.raw[: _STAT_BYTES * len(part)])
         return b"".join(pieces)
