@@ -19,7 +19,7 @@ lint: .venv/installed-dev
 
 # The tests that `make test` scales down, at full size.
 stress: .venv/installed-dev
-	$(BIN)/pytest -q --stress
+	$(BIN)/pytest -q -n 2 --stress
 
 # Also needs Debian's borgbackup, curl, git, ostree, restic and time.
 bench: .venv/installed-dev .venv-peers/installed

@@ -110,7 +110,7 @@ def test_parallel_results_are_kept_in_call_order(project, work):
 
 
 def test_what_is_recorded_is_what_was_passed_even_if_changed_in_place(project):
-    messages = [{"role": "user", "content": "x" * 50, "weight": 1, "n": n} for n in range(100)]
+    messages = [{"role": "user", "content": "x" * 50, "weight": 1, "n": n} for n in range(200)]
     edits = [
         lambda: None,
         lambda: messages[3].update(weight=1.0),

@@ -19,7 +19,7 @@ _INLINE_UP_TO = 256  # A reference would be longer.
 _EMBEDDED_UP_TO = 2048
 _WHOLE_UP_TO = 4096  # One disk block.
 _FEW = 64
-_BLOCK = 32
+_BLOCK = 64
 _DEEPEST_TRACKED = 8
 
 NewSlot = str | StateRef
