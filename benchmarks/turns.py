@@ -4,6 +4,7 @@ import operator
 import os
 import sqlite3
 import statistics
+from functools import partial
 from itertools import islice
 from typing import Annotated, TypedDict
 
@@ -17,13 +18,14 @@ MARKS = (100, 1_000, 2_000)
 WINDOW = 100
 
 
-def our_turns(project, work):
-    """Each step is a turn with one tool call, which changes the workspace's one file."""
+def our_turns(project, work, *, with_tool=True):
+    """Each step is a turn that changes the workspace's one file. Without a tool call, its 2 KiB are all reply."""
     work.mkdir()
     run, messages = project.start_run(agent="bench", workspace=work), []
     for number, (said, result) in enumerate(workloads.exchanges()):
         (work / "notes.txt").write_text(f"{number}")
-        yield seconds(lambda: chat_turn(run, messages, said, result))  # noqa: B023
+        texts = (said, result) if with_tool else (said + result,)
+        yield seconds(partial(chat_turn, run, messages, *texts))
 
 
 def langgraph_turns(path, *, delta):

@@ -3,6 +3,8 @@
 import binascii
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import compress, count
+from operator import ne
 from typing import Annotated, Literal
 
 import msgspec
@@ -107,13 +109,20 @@ _split, _parse_entry = msgspec.json.Decoder(_Unparsed).decode, msgspec.json.Deco
 def unshared_entries(*trees: Blob) -> list[dict[bytes, Entry]]:
     """Two trees' entries, less those that they share, which are never parsed: canonical texts are equal too."""
     with suppress(ValueError, RecursionError, msgspec.DecodeError):
-        texts = [[*map(bytes, _split(tree.read()).value.entries)] for tree in trees]
+        old, new = (_split(tree.read()).value.entries for tree in trees)
+        start = _equal_run(old, new)  # Most edits leave both ends alone, and those need no hashing either.
+        end = _equal_run(old[start:][::-1], new[start:][::-1])
+        texts = [[*map(bytes, side[start : len(side) - end])] for side in (old, new)]
         shared = set(texts[0]).intersection(texts[1])
         return [
             _by_name(tree, [_parse_entry(text) for text in own if text not in shared])
             for tree, own in zip(trees, texts, strict=True)
         ]
     return [*map(entries_of, trees)]
+
+
+def _equal_run(old: list[msgspec.Raw], new: list[msgspec.Raw]) -> int:
+    return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
 
 
 def _by_name(record: Blob, listed: list[Entry]) -> dict[bytes, Entry]:
