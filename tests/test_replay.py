@@ -46,7 +46,7 @@ def replay(project, turns):
     return run.id
 
 
-def test_public_runs_read_back_exactly(remote, http):
+def test_public_runs_read_back_exactly_and_show_in_the_browser(remote, http, tab, project_name):
     runs = [*science_runs(), swe_agent_run()]
     assert [len(turns) for turns in runs] == [12, 17, 17, 11]
     for turns in runs:
@@ -58,3 +58,7 @@ def test_public_runs_read_back_exactly(remote, http):
             assert [result.content for result in past.tool_results] == [content for _call, content in results]
         assert past.transcript[: len(past.history)] == past.history
         assert remote.validate_closure(run).count > len(turns)
+        tab.goto(f"/admin/p/{project_name}/runs/{run}/")
+        tab.get_by_role("link", name="1", exact=True).first.click()
+        assert remote.log(run)[1].tools[0] in tab.inner_text("main")
+    assert tab.complaints == []
