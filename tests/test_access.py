@@ -128,7 +128,7 @@ def test_each_role_can_do_just_what_it_should(known):
 
 def _without_particulars(answer):
     """Ids, hashes, times and form tokens differ between any two answers."""
-    return answer[0], re.sub(r"[0-9A-Za-z]{64}|[0-9a-f-]*[0-9][0-9a-f-]*|\b[a-f]{8,}\b", "#", answer[1])
+    return answer[0], re.sub(r"[0-9A-Za-z]{64,}|[0-9a-f-]*[0-9][0-9a-f-]*|\b[a-f]{8,}\b", "#", answer[1])
 
 
 def _made_up(known):
