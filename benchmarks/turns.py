@@ -1,4 +1,8 @@
-"""The cost of a turn as a conversation grows by 2 KiB a turn, beside LangGraph's SqliteSaver."""
+"""The cost of a turn as a conversation grows by 2 KiB a turn, beside LangGraph's SqliteSaver.
+
+Times are means. Near turn 1,000 SqliteSaver folds its log into the database on every second turn, which takes five
+times as long as the others, so its median is either kind's time by chance.
+"""
 
 import operator
 import os
@@ -78,7 +82,7 @@ def main(rivals=True):
         for _ in range(WINDOW // 10):
             for key, turns in runs.items():
                 taken[key] += islice(turns, 10)
-        ms = {key: 1000 * statistics.median(times) for key, times in taken.items()}
+        ms = {key: 1000 * statistics.mean(times) for key, times in taken.items()}
         rows = [
             [f"{name}, ms", *(ms[name, mark] for mark in MARKS)] for name in dict.fromkeys(name for name, _mark in runs)
         ]
@@ -86,6 +90,10 @@ def main(rivals=True):
             0 if rivals else 2 :
         ]:
             rows.append([f"{over} / {under}", *(f"{ms[over, mark] / ms[under, mark]:.2f}x" for mark in MARKS)])
+        rows += [
+            [f"{name}, median ms", *(1000 * statistics.median(taken[name, mark]) for mark in MARKS)]
+            for name in ("embedded", "SqliteSaver")[: 1 + rivals]
+        ]
         rows.append(["Our objects, MB", *(sum(stored_files(root / f"store{mark}").values()) / 1e6 for mark in MARKS)])
         for name, pattern in [
             ("Our database", "store{}/versioning/refs.sqlite"),
