@@ -3,6 +3,7 @@
 import ctypes
 import fcntl
 import os
+import re
 import sys
 import tempfile
 from collections import deque
@@ -11,7 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _libc = ctypes.CDLL(None, use_errno=True)
-CAN_SYNC_FILESYSTEM = sys.platform == "linux"
+# Before Linux 5.8, `syncfs` does not report a failed write.
+CAN_SYNC_FILESYSTEM = sys.platform == "linux" and [*map(int, re.findall(r"\d+", os.uname().release)[:2])] >= [5, 8]
 _SYNC_FILE_RANGE_WRITE = 2
 LARGE = 16 << 20
 
