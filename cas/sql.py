@@ -5,18 +5,24 @@ Statements must run unchanged on SQLite and PostgreSQL.
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cache
 from itertools import chain
 from typing import Any
 
 from django.db import connections
-from django.db.models import Model
+from django.db.models import Field, IntegerField, Model, TextField
+
+from cas.sqlite import base as sqlite
 
 # SQLite takes 32,766 parameters in a statement.
 _PARAMETERS = 8_000
 
 
 def query(sql: str, *params: Any) -> list[Any]:
-    with connections["default"].cursor() as cursor:
+    database = connections["default"]
+    if isinstance(database, sqlite.DatabaseWrapper) and database.is_in_plain_transaction():
+        return database.rows(sql, params)
+    with database.cursor() as cursor:
         cursor.execute(sql, params)
         return list(cursor.fetchall()) if cursor.description else []
 
@@ -49,7 +55,18 @@ def timestamp(moment: datetime | None) -> Any:
 def insert(row: Model) -> None:
     """`row.save()` for a new row whose id nobody needs, at a fifth of the cost."""
     database = connections["default"]
-    fields = [field for field in row._meta.concrete_fields if not field.primary_key]
-    columns = ",".join(f'"{field.column}"' for field in fields)
-    values = tuple(field.get_db_prep_save(getattr(row, field.attname), database) for field in fields)
-    insert_rows(f"INSERT INTO {row._meta.db_table} ({columns}) VALUES {{}}", [values])
+    statement, fields = _insertion(type(row))
+    values = (
+        getattr(row, name) if field is None else field.get_db_prep_save(getattr(row, name), database)
+        for name, field in fields.items()
+    )
+    query(statement, *values)
+
+
+@cache
+def _insertion(model: type[Model]) -> tuple[str, dict[str, "Field[Any, Any] | None"]]:
+    """The statement, and each attribute with its field if that has to convert the value."""
+    fields = [field for field in model._meta.concrete_fields if not field.primary_key]
+    columns, marks = ",".join(f'"{field.column}"' for field in fields), ",".join(["%s"] * len(fields))
+    converting = {field.attname: None if isinstance(field, IntegerField | TextField) else field for field in fields}
+    return f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({marks})", converting

@@ -173,6 +173,36 @@ def test_any_series_of_values_reads_back(values):
             assert repr(PayloadReader(store).load(slot)) == repr(value)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_list_reads_back_after_any_series_of_edits_in_place(seed):
+    generator, items = random.Random(seed), []
+    writer = PayloadWriter((store := Memory()).add)
+
+    def item():
+        return {"n": generator.choice([1, 1.0, True]), "parts": [{"a": None, "b": None}]}
+
+    def reorder(mapping):
+        mapping[key] = mapping.pop(key := next(iter(mapping)))
+
+    edits = [
+        lambda at: items.append(item()),
+        lambda at: items.extend(item() for _ in range(generator.randrange(100))),
+        lambda at: items.insert(at, item()),
+        lambda at: items.pop(at),
+        lambda at: items.__delitem__(slice(at + 1, None)),
+        lambda at: items[at].update(item()),
+        lambda at: items[at].update(n=generator.choice([1, 1.0, True])),
+        lambda at: items[at]["parts"].append({}),
+        lambda at: reorder(items[at]["parts"][0]),
+    ]
+    for _ in range(80):
+        items.append(item())
+        generator.choice(edits)(generator.randrange(len(items)))
+        tracked = writer.track_list(items, "field")
+        reader = PayloadReader(store)
+        assert repr(reader.load(tracked.root)) == repr(reader.load_many(tracked.slots)) == repr(items)
+
+
 @pytest.mark.parametrize(
     "edit", [lambda items: items.append("new"), lambda items: items.pop(0), lambda items: items.insert(2000, "new")]
 )

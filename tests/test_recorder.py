@@ -116,6 +116,12 @@ def test_what_is_recorded_is_what_was_passed_even_if_changed_in_place(project):
         lambda: messages[3].update(weight=1.0),
         lambda: messages[3].update(weight=True),
         lambda: messages[70].update(role=messages[70].pop("role")),
+        lambda: messages[199].update(number=messages[199].pop("n")),
+        lambda: messages.append({"role": "user", "content": ["a"]}),
+        lambda: messages[200]["content"].append("b"),
+        lambda: (messages[130].update(n=None), messages.append({"role": "user", "content": "c"})),
+        lambda: messages.extend({"role": "user", "content": f"{n}"} for n in range(70)),
+        messages.pop,
         lambda: messages.pop(0),
     ]
     passed = []

@@ -23,6 +23,7 @@ class Transcript:
     writer: PayloadWriter
     settled: Sequence
     history: list[NewSlot] = field(default_factory=list)
+    length: int = 0  # Of the history. Its list may have been extended since.
     tail: list[Any] = field(default_factory=list)
     dropped: int = 0  # How many messages of the history before this one are gone from it.
 
@@ -34,31 +35,36 @@ class Transcript:
             for whole in (state.transcript, state.history)
         )
         end = len(slots) - state.transcript_tail
-        return cls(writer, Sequence(writer.emit).extend(slots[:end]), history, reader.load_many(slots[end:]))
+        settled = Sequence(writer.emit).extend(slots[:end])
+        return cls(writer, settled, history, len(history), reader.load_many(slots[end:]))
 
     def advanced(self, history: list[NewSlot], messages: list[Any]) -> "Transcript":
         """With what `history`, the slots of `messages`, has gained over the history before it."""
-        gained = gained_positions(self.history, history)
-        dropped = len(self.history) + len(gained) - len(history)
+        gained, dropped = self._compared(history)
         # Whatever follows the model's new reply is new too, even if an older message had the same words.
         since_first = reversed(range(gained[0] if gained else len(history), len(history)))
         if (reply := next((index for index in since_first if _is_from_model(messages[index])), -1)) in gained:
             gained = [*(index for index in gained if index < reply), *range(reply, len(history))]
         kept = self._unrepeated_tail([messages[index] for index in gained], only_grew=not dropped)
         settled = self.settled.copy().extend(map(self.writer.put, kept)).extend(history[index] for index in gained)
-        return Transcript(self.writer, settled, history, dropped=dropped)
+        return Transcript(self.writer, settled, history, len(history), dropped=dropped)
 
     def replaced(self, history: list[NewSlot], own: list[Any]) -> "Transcript":
-        dropped = len(self.history) + len(gained_positions(self.history, history)) - len(history)
-        return Transcript(
-            self.writer, self.writer.track_list(own, "transcript").sequence.copy(), history, dropped=dropped
-        )
+        settled = self.writer.track_list(own, "transcript").sequence.copy()
+        return Transcript(self.writer, settled, history, len(history), dropped=self._compared(history)[1])
 
     def with_tail(self, messages: list[Any]) -> "Transcript":
         return replace(self, tail=messages)
 
     def root(self) -> NewSlot:
         return self.settled.copy().extend(map(self.writer.put, self.tail)).root()
+
+    def _compared(self, history: list[NewSlot]) -> tuple[list[int], int]:
+        """The positions that `history` has gained over ours, and how many messages it has dropped."""
+        if history is self.history:
+            return list(range(self.length, len(history))), 0
+        gained = gained_positions(self.history[: self.length], history)
+        return gained, self.length + len(gained) - len(history)
 
     def _unrepeated_tail(self, gained: list[Any], *, only_grew: bool) -> list[Any]:
         if not self.tail:

@@ -7,8 +7,9 @@ queues writers in the kernel, where SQLite would have them sleep, poll and at la
 import fcntl
 import os
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 
 from django.db.backends.sqlite3 import base
@@ -16,6 +17,11 @@ from django.db.backends.sqlite3 import base
 from cas.errors import Invalid
 
 _READS = ("SELECT", "EXPLAIN")
+
+
+@lru_cache(maxsize=128)
+def _with_question_marks(sql: str) -> str:
+    return base.FORMAT_QMARK_REGEX.sub("?", sql).replace("%%", "%")
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
@@ -39,6 +45,15 @@ class DatabaseWrapper(base.DatabaseWrapper):
                 os.close(os.open(path, os.O_CREAT, 0o600))
             connection: sqlite3.Connection = super().get_new_connection(conn_params)
         return connection
+
+    def is_in_plain_transaction(self) -> bool:
+        """Whether Django's cursor would add nothing to a statement: the lock is held, and nobody is watching."""
+        is_watched = self.queries_logged or len(self.execute_wrappers) > 1
+        return self.in_atomic_block and not (is_watched or self.needs_rollback or self.connection is None)
+
+    def rows(self, sql: str, params: Sequence[Any]) -> list[Any]:
+        with self.wrap_database_errors:
+            return list(self.connection.execute(_with_question_marks(sql), params))
 
     def _execute(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
         if self.connection.in_transaction or sql.startswith(_READS):

@@ -133,5 +133,5 @@ def _conversation(payloads: PayloadWriter, run: SourceRun) -> Iterator[tuple[Sou
             transcript.extend(lead)
             history.extend(ended + lead)
             slots += ended + lead
-        yield turn, history.root(), Transcript(payloads, transcript.copy(), slots, dropped=dropped)
+        yield turn, history.root(), Transcript(payloads, transcript.copy(), slots, len(slots), dropped=dropped)
         said = turn.said

@@ -117,7 +117,7 @@ class PayloadWriter:
 class TrackedList:
     """A list that the caller may have changed anywhere, in place, since the last turn.
 
-    Whole blocks of items are watched, so an unchanged item costs no Python code.
+    Blocks of items are watched, so an unchanged item costs no Python code.
     """
 
     def __init__(self, writer: PayloadWriter, field: str) -> None:
@@ -129,25 +129,32 @@ class TrackedList:
         self.root: NewSlot = "[]"
 
     def update(self, items: list[Any]) -> None:
+        """If the items only grew, `slots` is extended in place. Otherwise it is a new list."""
         watches: dict[int, Watch] = {}
-        slots: list[NewSlot] = []
+        unchanged, rest = 0, list[NewSlot]()  # How many leading items are as they were, and the others' slots.
         for start in range(0, len(items), _BLOCK):
-            block = items[start : start + _BLOCK]
-            if (watch := self._watches.get(start)) and watch.holds(block):
-                slots += self.slots[start : start + _BLOCK]
+            block, watch = items[start : start + _BLOCK], self._watches.get(start)
+            kept = watch.size if watch and watch.holds(block[: watch.size]) else 0
+            if unchanged == start:
+                unchanged += kept
+            else:
+                rest += self.slots[start : start + kept]
+            if watch and kept == len(block):
                 watches[start] = watch
-            elif self._put_block(block, start, slots) and len(block) == _BLOCK:
+            elif self._put_items(block[kept:], start + kept, rest):
                 watches[start] = Watch(block)
-        if slots[: len(self.slots)] == self.slots:
-            self.sequence.extend(slots[len(self.slots) :])
+        if rest[: (known := len(self.slots) - unchanged)] == self.slots[unchanged:]:
+            self.sequence.extend(rest[known:])
+            self.slots += rest[known:]
         else:
-            self.sequence = self.sequence.cleared().extend(slots)
-        self._watches, self.slots, self.root = watches, slots, self.sequence.root()
+            slots = self.slots[:unchanged] + rest
+            self.sequence, self.slots = self.sequence.cleared().extend(slots), slots
+        self._watches, self.root = watches, self.sequence.root()
 
-    def _put_block(self, block: list[Any], start: int, slots: list[NewSlot]) -> bool:
-        """Append the block's slots, and say whether its items are all plain as they stand."""
+    def _put_items(self, items: list[Any], start: int, slots: list[NewSlot]) -> bool:
+        """Append their slots, and say whether they are all plain as they stand."""
         is_plain = True
-        for index, item in enumerate(block, start):
+        for index, item in enumerate(items, start):
             raw = fingerprint(item)
             if not (slot := self._writer.recall(raw)):
                 slot, stored = self._writer.put_plain(plain(item, f"{self._field}[{index}]"))

@@ -39,6 +39,8 @@ StatCache = dict[bytes, Trusted]
 
 def still_trusted(names: dict[bytes, list[bytes]], cache: StatCache) -> StatCache:
     """For each directory, those of its `names` whose stamps are as they were. If that is all, the cache's own entry."""
+    if not any(files.names for files in cache.values()):
+        return {path: Trusted() for path in names}
     likely = [path for path in names if path in cache and cache[path].raw and names[path] == cache[path].names]
     shares = parallel.shares_of(likely, [len(names[path]) * _STAT_WEIGHT for path in likely])
     unchanged = set().union(*parallel.spread(lambda share: _RawStats().unchanged(share, cache), shares))
