@@ -188,7 +188,7 @@ def test_a_list_reads_back_after_any_series_of_edits_in_place(seed):
         lambda at: items.append(item()),
         lambda at: items.extend(item() for _ in range(generator.randrange(100))),
         lambda at: items.insert(at, item()),
-        lambda at: items.pop(at),
+        items.pop,
         lambda at: items.__delitem__(slice(at + 1, None)),
         lambda at: items[at].update(item()),
         lambda at: items[at].update(n=generator.choice([1, 1.0, True])),

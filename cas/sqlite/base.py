@@ -6,6 +6,7 @@ queues writers in the kernel, where SQLite would have them sleep, poll and at la
 
 import fcntl
 import os
+import re
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,7 +22,7 @@ _READS = ("SELECT", "EXPLAIN")
 
 @lru_cache(maxsize=128)
 def _with_question_marks(sql: str) -> str:
-    return base.FORMAT_QMARK_REGEX.sub("?", sql).replace("%%", "%")
+    return re.sub("(?<!%)%s", "?", sql).replace("%%", "%")
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
