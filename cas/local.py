@@ -7,11 +7,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
-from cas.blobs import CHUNK, Blob, checked, damaged
+from cas import readahead
+from cas.blobs import CHUNK, Blob, checked, damaged, read_object
 from cas.durability import LARGE, locked, make_directory, release_cache, sync_directory, write_once
 from cas.errors import Damaged, Error
 from cas.references import POOLS, Ref, digest_of, make_ref
@@ -47,16 +47,12 @@ class LocalStore:
         return f"{self.data_dir}/cas/sha256/{bare_hash[:2]}/{bare_hash}"
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
-        return (self.open(ref, self.path(ref)) for ref in refs)
+        for ref, file in zip(refs, readahead.opened(map(self.path, refs)), strict=True):
+            content = _intact(file, ref.digest, ref.size)
+            yield self.open(ref, self.path(ref)) if content is None else Blob(ref, content)
 
     def open(self, ref: Ref, path: str) -> Blob:
         """The object `ref`, verified, from the file at `path`."""
-        if ref.size <= CHUNK:
-            try:
-                if len(content := _read_small(path, ref.size)) == ref.size and digest_of(content) == ref.digest:
-                    return Blob(ref, content)
-            except OSError:
-                pass  # The slower way knows how to name the fault.
         return checked(ref, _stored_chunks(ref, path))
 
     def batch(self) -> "closing[LocalBatch]":
@@ -77,25 +73,26 @@ class LocalStore:
         os.stat(self.root / "store-id")
 
     def read_ahead(self, objects: Sequence[Stored]) -> Iterator[bytes | None]:
-        return repeat(None, len(objects))
+        files = readahead.opened(f"{self.folders[stored[0]]}/{stored[1][7:]}" for stored in objects)
+        return (_intact(file, stored[1], stored[2]) for stored, file in zip(objects, files, strict=True))
 
     def read(self, stored: Stored) -> bytes:
-        ref = make_ref(*stored[:3])
-        return self.open(ref, self.path(ref)).read()
+        return read_object(self, make_ref(*stored[:3]))
 
     def inspect(self, objects: Sequence[Stored], *, quick: bool) -> Iterator[tuple[int, Error]]:
-        is_intact = _has_size if quick else _has_hash
-        for position, (pool, digest, size, _key) in enumerate(objects):
-            path = f"{self.folders[pool]}/{digest[7:]}"
-            try:
-                if is_intact(path, digest, size):
-                    continue
-            except OSError:
-                pass
-            try:  # The slower way knows how to name the fault.
-                self.open(make_ref(pool, digest, size), path).drain()
-            except Damaged as error:
-                yield position, error
+        passed = map(self._has_size, objects) if quick else (found is not None for found in self.read_ahead(objects))
+        for position, has_passed in enumerate(passed):
+            if not has_passed:
+                try:
+                    self.open(ref := make_ref(*objects[position][:3]), self.path(ref)).drain()
+                except Damaged as error:
+                    yield position, error
+
+    def _has_size(self, stored: Stored) -> bool:
+        try:
+            return os.stat(f"{self.folders[stored[0]]}/{stored[1][7:]}").st_size == stored[2]
+        except OSError:
+            return False
 
     @contextmanager
     def sweeping(self) -> Iterator[None]:
@@ -193,22 +190,15 @@ def _is_abandoned(folder: Path) -> bool:
         os.close(fd)
 
 
-def _has_size(path: str, digest: str, size: int) -> bool:
-    return os.stat(path).st_size == size
-
-
-def _read_small(path: str, size: int) -> bytes:
-    """Asking for one byte more shows a file that has grown, with no further call."""
-    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+def _intact(file: int | OSError, digest: str, size: int) -> bytes | None:
+    """None for a large file and at any fault. Both are left to `LocalStore.open`, which streams and names faults."""
+    if isinstance(file, OSError) or size > CHUNK:
+        return None
     try:
-        return os.read(fd, size + 1)
-    finally:
-        os.close(fd)
-
-
-def _has_hash(path: str, digest: str, size: int) -> bool:
-    """False also for a large file, which is left to be streamed."""
-    return size <= CHUNK and len(content := _read_small(path, size)) == size and digest_of(content) == digest
+        content = os.read(file, size + 1)  # One byte more shows a file that has grown, with no further call.
+    except OSError:
+        return None
+    return content if len(content) == size and digest_of(content) == digest else None
 
 
 def _stored_chunks(ref: Ref, path: str) -> Iterator[bytes]:

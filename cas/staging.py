@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cas import durability, parallel
-from cas.blobs import Blob, verified, wrong_digest
+from cas.blobs import CHUNK, Blob, verified, wrong_digest
 from cas.references import Ref
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Past this many files one `syncfs` beats an `fsync` for each. Below it, `syncfs` would
 # make a small batch wait for other programs' unwritten data.
 _SYNC_EACH_UP_TO = 128
+_WRITE_AT_ONCE = 24  # Later files wait, since a `syncfs` may come, which writes many together for less.
 
 
 class StagingArea:
@@ -44,7 +45,8 @@ class StagingArea:
                 fcntl.flock(fd, fcntl.LOCK_EX)
             parallel.at_worker_exit(weakref.finalize(self, _remove_folder, pid, folder, fd))
             self._folders[pid] = folder
-        return f"{self._folders[pid]}/{next(self._names)}.tmp"
+        # ext4 searches a directory block name by name, and long names leave fewer in each.
+        return f"{self._folders[pid]}/{next(self._names):060}.tmp"
 
 
 def _remove_folder(pid: int, folder: str, fd: int) -> None:
@@ -79,7 +81,7 @@ class LocalBatch:
             os.close(self._unsynced.pop())
         elif len(self._unsynced) > _SYNC_EACH_UP_TO:
             self._sync_each()
-        else:
+        elif len(self._unsynced) <= _WRITE_AT_ONCE or blob.ref.size > CHUNK:
             durability.start_writeback(fd)
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
@@ -100,6 +102,8 @@ class LocalBatch:
         return len(self._staged) <= _SYNC_EACH_UP_TO or not durability.CAN_SYNC_FILESYSTEM
 
     def _sync_each(self) -> None:
+        for fd in self._unsynced[_WRITE_AT_ONCE:]:
+            durability.start_writeback(fd)
         while self._unsynced:
             os.fsync(self._unsynced[0])
             os.close(self._unsynced.pop(0))

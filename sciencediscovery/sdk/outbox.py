@@ -78,8 +78,9 @@ class Outbox:
         absent = self._missing([blob.ref for blob in blobs if blob.dependencies])
         needed = absent.union(roots, *(blob.dependencies for blob in blobs if blob.ref in absent))
         wanted = list(self._with_files(blob for blob in blobs if blob.ref in (absent if blob.dependencies else needed)))
+        share = _SHARE * (1 if len(wanted) < 10_000 else 2)  # Each costs a commit, yet every core needs a few.
         # Only files on this machine can be read by other processes, and only the SDK's own backends have any.
-        shares = parallel.shares_of(wanted, [blob.ref.size for blob in wanted], _SHARE) if self._folders else []
+        shares = parallel.shares_of(wanted, [blob.ref.size for blob in wanted], share) if self._folders else []
         if len(shares) > 1:
             left = set().union(*parallel.spread(self._send_share, shares, uses_store=True))
             *early, last = _batches([blob for blob in blobs if blob.ref in left])
