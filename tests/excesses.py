@@ -22,6 +22,7 @@ from sciencediscovery.operations.recording import StartRun
 from tests.mutations import Original
 from versioning import closures, records
 from versioning.payloads.reader import PayloadReader
+from versioning.payloads.reopening import reopened
 from versioning.trees.nodes import EMPTY_TREE, Directory, encode_name, encode_tree
 
 MEMORY, SECONDS_EACH = 400 * limits.MIB, 5
@@ -82,6 +83,7 @@ def cases(project, folder):
         "deep path": lambda: project.backend.call(StartRun("a", files={"a/" * 100_000 + "b": ""})),
         "long list": lambda: PayloadReader(project.backend).load(spans),
         "long list's items": lambda: PayloadReader(project.backend).items(spans),
+        "long list's end": lambda: reopened(project.backend, print, spans, without_last=10**9),
         "large mapping": lambda: PayloadReader(project.backend).load(maps),
         "deep record": lambda: project.put_record("K", deep),
         "deep payload": lambda: project.start_run("a", behavior=deep),

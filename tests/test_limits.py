@@ -23,6 +23,7 @@ def limits_in_the_code():
     from sciencediscovery.operations.inspection import QUERY_CHARACTERS
     from versioning import descriptors, refnames
     from versioning.diffs import lists
+    from versioning.payloads import reopening
 
     return {
         "JSON body": limits.JSON_BODY_BYTES,
@@ -36,6 +37,7 @@ def limits_in_the_code():
         "Nesting of a record or payload": limits.NESTING,
         "One payload when read": limits.PAYLOAD_BYTES,
         "Parts of the lists in one comparison": lists._MOST_PARTS,
+        "Parts at the edges of a stored list": reopening._MOST_OPENED,
         "Items in a LangGraph channel's list": decoding._MOST_ITEMS,
         "Files": limits.TREE_ENTRIES,
         "Depth of folders": limits.TREE_DEPTH,

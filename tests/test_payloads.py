@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import enum
+import itertools
 import math
 import os
 import random
@@ -17,8 +18,10 @@ from hypothesis import strategies as st
 import sciencediscovery as sd
 from cas.blobs import Blob
 from tests.helpers import chat_turn, refused, stored_files, write_files
-from versioning import closures
+from versioning import closures, records
 from versioning.payloads.reader import PayloadReader
+from versioning.payloads.reopening import reopened
+from versioning.payloads.sequences import Sequence, span_of
 from versioning.payloads.writer import PayloadWriter
 
 KEY = "sk-proj-0123456789abcdefABCDEF"
@@ -171,6 +174,36 @@ def test_any_series_of_values_reads_back(values):
     for value in values:
         for slot in (writer.put(value), writer.track(value, "field")):
             assert repr(PayloadReader(store).load(slot)) == repr(value)
+
+
+@pytest.mark.parametrize("length", [1, 2, 7, 60, 500, 5_000])
+@pytest.mark.parametrize("without_last", [0, 1, 2, 40])
+def test_a_stored_list_goes_on_as_if_it_had_never_stopped_from_few_of_its_nodes(length, without_last):
+    writer = PayloadWriter((store := Memory()).add)
+    slots = [writer.put(f"{length} {n} " * (100 if n % 5 else 1)) for n in range(length + 30)]
+    root, end = Sequence(store.add).extend(slots[:length]).root(), max(length - without_last, 0)
+    read, fetch = [], store.fetch
+    store.fetch = lambda refs: read.extend(refs) or fetch(refs)
+
+    sequence, last = reopened(store, store.add, root, without_last=without_last)
+    assert (last, sequence.length()) == (slots[end:length], end)
+    assert sequence.extend(slots[length:]).root() == Sequence(store.add).extend(slots[:end] + slots[length:]).root()
+    assert len(read) < 60
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_list_that_a_client_split_in_any_other_way_goes_on_in_order(seed):
+    generator, store, numbers = random.Random(seed), Memory(), itertools.count()
+
+    def node(depth):
+        kinds = [depth and generator.random() < 0.6 for _ in range(generator.randrange(6))]
+        parts = [node(depth - 1) if is_node else str(next(numbers)) for is_node in kinds]
+        store.add(record := records.encode("PayloadList", {"items": parts}))
+        return span_of(record.ref, parts)
+
+    sequence, last = reopened(store, store.add, node(4).span, without_last=2)
+    root = sequence.extend([*last, str(end := next(numbers))]).root()
+    assert PayloadReader(store).load(root) == list(range(end + 1))
 
 
 @pytest.mark.parametrize("seed", range(10))

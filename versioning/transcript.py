@@ -5,9 +5,11 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from cas.blobs import ObjectSource
 from versioning import dialects
 from versioning.kinds import AgentStateSnapshot
 from versioning.payloads.reader import PayloadReader
+from versioning.payloads.reopening import reopened
 from versioning.payloads.sequences import Sequence
 from versioning.payloads.writer import NewSlot, PayloadWriter
 
@@ -28,15 +30,21 @@ class Transcript:
     dropped: int = 0  # How many messages of the history before this one are gone from it.
 
     @classmethod
-    def of_state(cls, writer: PayloadWriter, reader: PayloadReader, state: AgentStateSnapshot) -> "Transcript":
-        slots, history = (
-            # Inline items are stored anew, since the original system inlines messages of any size.
-            [writer.put(reader.load(slot)) if isinstance(slot, str) else slot for slot in reader.items(whole)]
-            for whole in (state.transcript, state.history)
-        )
-        end = len(slots) - state.transcript_tail
-        settled = Sequence(writer.emit).extend(slots[:end])
-        return cls(writer, settled, history, len(history), reader.load_many(slots[end:]))
+    def of_state(cls, writer: PayloadWriter, source: ObjectSource, state: AgentStateSnapshot) -> "Transcript":
+        reader = PayloadReader(source)
+
+        def slots_of(whole: Any) -> list[Any]:
+            """Inline items are stored anew, since the original system inlines messages of any size."""
+            return [writer.put(reader.load(slot)) if isinstance(slot, str) else slot for slot in reader.items(whole)]
+
+        if split := reopened(source, writer.emit, state.transcript, without_last=state.transcript_tail):
+            settled, tail = split
+        else:
+            slots = slots_of(state.transcript)
+            end = len(slots) - state.transcript_tail
+            settled, tail = Sequence(writer.emit).extend(slots[:end]), slots[end:]
+        history = slots_of(state.history)
+        return cls(writer, settled, history, len(history), reader.load_many(tail))
 
     def advanced(self, history: list[NewSlot], messages: list[Any]) -> "Transcript":
         """With what `history`, the slots of `messages`, has gained over the history before it."""

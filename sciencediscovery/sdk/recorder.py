@@ -15,6 +15,7 @@ from versioning import dialects, kinds, records, steps
 from versioning.past import PastAttempt, PastState
 from versioning.payloads.masking import Masker
 from versioning.payloads.reader import slot_ref
+from versioning.payloads.reopening import reopened
 from versioning.payloads.sequences import Sequence
 from versioning.payloads.values import is_omitted, plain
 from versioning.payloads.writer import NewSlot, PayloadWriter
@@ -36,7 +37,7 @@ class Recorder:
         self.turn = self.epoch = self.attempts = 0
         self.head: StateRef | None = None
         self._history: Any = "[]"
-        self._observations, self._observed = Sequence(self.outbox.add), 0
+        self._observations = Sequence(self.outbox.add)
         self._stream_ends: dict[str, int] = {}
         self._manifest: StateRef
         self._revision: StateRef
@@ -78,13 +79,13 @@ class Recorder:
         state = past.record
         self._manifest, self._revision, self._history = state.manifest, state.agent_revision, state.history
         self.belongings = Belongings.of_state(past)
-        self.transcript = Transcript.of_state(self.payloads, past.payloads, state)
-        observations = (
-            [*map(slot_ref, state.observations)]
-            if isinstance(state.observations, list)
-            else past.payloads.items(state.observations)
-        )
-        self._observations, self._observed = Sequence(self.outbox.add).extend(observations), len(observations)
+        self.transcript = Transcript.of_state(self.payloads, self.backend, state)
+        if split := reopened(self.backend, self.outbox.add, state.observations):
+            self._observations = split[0]
+        else:
+            inline = state.observations
+            slots = map(slot_ref, inline) if isinstance(inline, list) else past.payloads.items(inline)
+            self._observations = Sequence(self.outbox.add).extend(slots)
         self.payloads.masker.has_masked |= REDACTED in state.fork_fidelity
         self.workspace = StoredTree(state.workspace)
         return past
@@ -147,7 +148,7 @@ class Recorder:
             context,
             past.context,
             state.history,
-            Transcript.of_state(self.payloads, past.payloads, state),
+            Transcript.of_state(self.payloads, self.backend, state),
         )
 
     def link(self, attempt: Attempt, child: Child) -> None:
@@ -163,7 +164,7 @@ class Recorder:
         self, attempt: Attempt, transcript: list[Any] | None = None, *, retry_key: str | None = None
     ) -> StateRef:
         """Commit the after state, the workspace and the step. If that fails, the recorder stays where it was."""
-        done, segments = attempt.actions(self._observed), attempt.segments(self._stream_ends)
+        done, segments = attempt.actions(self._observations.length()), attempt.segments(self._stream_ends)
         said = (
             attempt.transcript.with_tail(done.messages)
             if transcript is None
@@ -192,13 +193,13 @@ class Recorder:
             self.outbox.send(ops.CommitStep(self.run, self.epoch, ref), ref)
         self.head, self.turn, self.attempts = ref, self.turn + 1, 0
         self.transcript, self._history = said, attempt.history
-        self._observations, self._observed = observations, self._observed + len(done.observations)
+        self._observations = observations
         self._stream_ends = steps.stream_ends(step, self.run)
         return ref
 
     def fail(self, attempt: Attempt, error: dict[str, Any]) -> None:
         failure = kinds.TurnFailure(
-            attempt.ref, attempt.actions(self._observed).actions, self.payloads.put(error), now()
+            attempt.ref, attempt.actions(self._observations.length()).actions, self.payloads.put(error), now()
         )
         ref = self.payloads.put_kind(failure)
         self.outbox.send(ops.CommitFailure(self.run, self.epoch, ref), ref)

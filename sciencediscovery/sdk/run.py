@@ -4,9 +4,10 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import cached_property
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 from cas.errors import Conflict, Error, file_errors
 from sciencediscovery.operations.runs import FinishRun, RunInfo
@@ -17,6 +18,7 @@ from sciencediscovery.sdk.workspaces import Directory
 from versioning.jsontext import printable
 from versioning.kinds import Fidelity
 from versioning.past import PastState
+from versioning.payloads.reader import PayloadReader
 from versioning.trees.lock import Hold, workspace_lock
 
 if TYPE_CHECKING:
@@ -36,7 +38,8 @@ class Run:
     """Leaving a `with` block ends the run: as completed, or as failed if the block raised.
 
     After a fork or a resume, `history` is what the model last saw, `transcript` is all that was said,
-    and `messages` is the history with the last reply and its results: what to send next.
+    and `messages` is the history with the last reply and its results: what to send next. Each is read
+    when first used.
     """
 
     def __init__(
@@ -59,14 +62,22 @@ class Run:
         self._tools_changing = threading.Lock()
         self._shares_workspace = False
         self._failure: BaseException | None = None
-        self.history: list[Any] = past.history if past else []
-        self.transcript: list[Any] = past.transcript if past else []
-        self.messages = (
-            past.payloads.load(past.record.history) + recorder.payloads.masked(recorder.transcript.tail) if past else []
-        )
+        self._past, self._tail = past and past.record, recorder.transcript.tail
         self.not_restored: list[Fidelity] = (
             [note for note in past.record.fork_fidelity if note.fidelity != FIDELITY[0].fidelity] if past else []
         )
+
+    @cached_property
+    def history(self) -> list[Any]:
+        return self._load(self._past.history) if self._past else []
+
+    @cached_property
+    def transcript(self) -> list[Any]:
+        return self._load(self._past.transcript) if self._past else []
+
+    @cached_property
+    def messages(self) -> list[Any]:
+        return [*self._load(self._past.history), *self.recorder.payloads.masked(self._tail)] if self._past else []
 
     @property
     def turns(self) -> int:
@@ -167,6 +178,9 @@ class Run:
                         self.finish(error)
                 self.status = "failed"
             raise
+
+    def _load(self, slot: Any) -> list[Any]:
+        return cast("list[Any]", PayloadReader(self.recorder.backend).load(slot))
 
     def __repr__(self) -> str:
         return f"Run(id={self.id!r}, agent={self.agent!r}, status={self.status!r}, turns={self.turns})"

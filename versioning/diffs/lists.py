@@ -4,16 +4,13 @@ from bisect import bisect_left, bisect_right
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-import msgspec
-
 from cas import limits
 from cas.blobs import ObjectSource
-from cas.errors import Invalid
-from cas.references import Ref, StateRef
+from cas.references import Ref
 from versioning import records
 from versioning.diffs.alignment import gaps
 from versioning.payloads.reader import PayloadReader, slot_ref
-from versioning.payloads.sequences import Part, Span
+from versioning.payloads.sequences import Part, Span, length_of, parts_of
 
 # A few small nodes can stand for an enormous list.
 _MOST_PARTS = 5_000_000
@@ -45,7 +42,7 @@ class Lists:
             sides = [self._opened(parts, chosen) for parts in sides]
             limits.check(opened := opened + sum(map(len, sides)), _MOST_PARTS, "Parts of two lists")
         before, after = sides
-        starts = [0, *accumulate(map(_length, before))]
+        starts = [0, *accumulate(map(length_of, before))]
         return [
             Stretch(
                 starts[gap.old.start],
@@ -60,12 +57,12 @@ class Lists:
         return self._items(self._top(slot), start, None if stop is None else max(stop - start, 0))
 
     def length(self, slot: Any) -> int:
-        return sum(map(_length, self._top(slot)))
+        return sum(map(length_of, self._top(slot)))
 
     def _items(self, parts: list[Part], start: int, count: int | None = None) -> list[Any]:
         opened = 0
         while True:
-            starts = [0, *accumulate(map(_length, parts))]
+            starts = [0, *accumulate(map(length_of, parts))]
             first = bisect_right(starts, start) - 1
             parts = parts[first : None if count is None else bisect_left(starts, start + count)]
             start -= starts[first]
@@ -95,25 +92,8 @@ class Lists:
     def _fetch(self, refs: list[Ref]) -> None:
         if absent := [ref for ref in refs if ref not in self._nodes]:
             for record in records.read_many(self._source, absent):
-                self._nodes[record.ref] = _parts(record) if record.kind == "PayloadList" else None
-
-
-def _parts(node: records.Record) -> list[Part]:
-    try:
-        return [_part(part) for part in node.value["items"]]
-    except (msgspec.ValidationError, TypeError, KeyError) as error:
-        raise Invalid("INVALID_PAYLOAD", f"The list node {node.ref.digest} is malformed: {error}.") from None
-
-
-def _part(part: Any) -> Part:
-    if isinstance(part, str | StateRef | Span):
-        return part
-    return msgspec.convert(part, Span) if "span" in part else msgspec.convert(part, StateRef)
+                self._nodes[record.ref] = parts_of(record) if record.kind == "PayloadList" else None
 
 
 def _spans(parts: list[Part]) -> set[Span]:
     return {part for part in parts if isinstance(part, Span)}
-
-
-def _length(part: Part) -> int:
-    return part.length if isinstance(part, Span) else 1

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from cas.errors import Invalid
 from cas.references import StateRef
 from versioning import records
 from versioning.records import Record
@@ -43,6 +44,9 @@ class Sequence:
         twin._open = [list(parts) for parts in self._open]
         return twin
 
+    def length(self) -> int:
+        return sum(length_of(part) for parts in self._open for part in parts)
+
     def cleared(self) -> "Sequence":
         return Sequence(self._emit, self._nodes)
 
@@ -50,6 +54,11 @@ class Sequence:
         for slot in slots:
             self._push(slot, 0)
         return self
+
+    def graft(self, part: Part, level: int) -> None:
+        """Append a finished node of that level. Whatever level is given, the items stay in order."""
+        self._open += [[] for _ in range(level - len(self._open))]
+        self._push(part, next((lower for lower in range(level) if self._open[lower]), level))
 
     def root(self) -> str | StateRef:
         """The slot of the whole list. Each open node starts with the one above it, so upper ones rarely change."""
@@ -77,10 +86,29 @@ class Sequence:
         if (span := self._nodes.get(key)) is None:
             record = records.encode("PayloadList", {"items": key})
             self._emit(record)
-            span = self._nodes[key] = Span(
-                record.ref, sum(part.length if isinstance(part, Span) else 1 for part in key)
-            )
+            span = self._nodes[key] = span_of(record.ref, key)
         return span
+
+
+def length_of(part: Part) -> int:
+    return part.length if isinstance(part, Span) else 1
+
+
+def span_of(node: StateRef, parts: Iterable[Part]) -> Span:
+    return Span(node, sum(map(length_of, parts)))
+
+
+def parts_of(node: Record) -> list[Part]:
+    try:
+        return [_part(part) for part in node.value["items"]]
+    except (msgspec.ValidationError, TypeError, KeyError) as error:
+        raise Invalid("INVALID_PAYLOAD", f"The list node {node.ref.digest} is malformed: {error}.") from None
+
+
+def _part(part: Any) -> Part:
+    if isinstance(part, str | StateRef | Span):
+        return part
+    return msgspec.convert(part, Span) if "span" in part else msgspec.convert(part, StateRef)
 
 
 def _is_boundary(part: Part, count: int) -> bool:
