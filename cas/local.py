@@ -26,6 +26,7 @@ MARKERS = {
 # The original system's writers take no lock, so only age can show that one of their temporary files is dead.
 _STALE_SECONDS = 3600
 _GATE_SECONDS = 1.0
+_REMOVERS = 4
 
 
 class LocalStore:
@@ -42,6 +43,9 @@ class LocalStore:
 
     def path(self, ref: Ref) -> str:
         return f"{self.folders[ref.pool]}/{ref.hex}"
+
+    def _path_of(self, stored: Stored) -> str:
+        return f"{self.folders[stored[0]]}/{stored[1][7:]}"
 
     def legacy_path(self, bare_hash: str) -> str:
         return f"{self.data_dir}/cas/sha256/{bare_hash[:2]}/{bare_hash}"
@@ -73,7 +77,7 @@ class LocalStore:
         os.stat(self.root / "store-id")
 
     def read_ahead(self, objects: Sequence[Stored]) -> Iterator[bytes | None]:
-        files = readahead.opened(f"{self.folders[stored[0]]}/{stored[1][7:]}" for stored in objects)
+        files = readahead.opened(map(self._path_of, objects))
         return (_intact(file, stored[1], stored[2]) for stored, file in zip(objects, files, strict=True))
 
     def read(self, stored: Stored) -> bytes:
@@ -90,7 +94,7 @@ class LocalStore:
 
     def _has_size(self, stored: Stored) -> bool:
         try:
-            return os.stat(f"{self.folders[stored[0]]}/{stored[1][7:]}").st_size == stored[2]
+            return os.stat(self._path_of(stored)).st_size == stored[2]
         except OSError:
             return False
 
@@ -120,9 +124,16 @@ class LocalStore:
         """A file that a crash leaves with no row is found again by the next put."""
 
     def remove(self, objects: Sequence[Stored]) -> None:
-        for pool, digest, _size, _key in objects:
-            with suppress(FileNotFoundError):
-                os.unlink(f"{self.folders[pool]}/{digest[7:]}")
+        """From several threads, since freeing a file's blocks may wait for the disk, and writers wait for us."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        def unlink(first: int) -> None:
+            for stored in objects[first::_REMOVERS]:
+                with suppress(FileNotFoundError):
+                    os.unlink(self._path_of(stored))
+
+        with ThreadPoolExecutor(_REMOVERS) as threads:
+            list(threads.map(unlink, range(_REMOVERS)))
 
     def set_aside(self, stored: Stored) -> str:
         ref = make_ref(*stored[:3])
