@@ -82,17 +82,15 @@ def main(rivals=True):
         for _ in range(WINDOW // 10):
             for key, turns in runs.items():
                 taken[key] += islice(turns, 10)
+        names = dict.fromkeys(name for name, _mark in runs)
         ms = {key: 1000 * statistics.mean(times) for key, times in taken.items()}
-        rows = [
-            [f"{name}, ms", *(ms[name, mark] for mark in MARKS)] for name in dict.fromkeys(name for name, _mark in runs)
-        ]
+        rows = [[f"{name}, ms", *(ms[name, mark] for mark in MARKS)] for name in names]
         for over, under in [("SqliteSaver", "embedded"), ("DeltaChannel", "embedded"), ("REST", "embedded")][
             0 if rivals else 2 :
         ]:
             rows.append([f"{over} / {under}", *(f"{ms[over, mark] / ms[under, mark]:.2f}x" for mark in MARKS)])
         rows += [
-            [f"{name}, median ms", *(1000 * statistics.median(taken[name, mark]) for mark in MARKS)]
-            for name in ("embedded", "SqliteSaver")[: 1 + rivals]
+            [f"{name}, median ms", *(1000 * statistics.median(taken[name, mark]) for mark in MARKS)] for name in names
         ]
         rows.append(["Our objects, MB", *(sum(stored_files(root / f"store{mark}").values()) / 1e6 for mark in MARKS)])
         for name, pattern in [

@@ -1,19 +1,21 @@
 """Both pools as OCI image layouts in a data directory: one loose file for each object."""
 
+import errno
 import fcntl
 import os
 import shutil
 import time
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from cas import readahead
-from cas.blobs import CHUNK, Blob, checked, damaged, read_object
+from cas.blobs import CHUNK, Blob, checked, damaged
 from cas.durability import LARGE, locked, make_directory, release_cache, sync_directory, write_once
 from cas.errors import Damaged, Error
+from cas.readahead import prefetched
 from cas.references import POOLS, Ref, digest_of, make_ref
 from cas.staging import LocalBatch, StagingArea
 from cas.stores import Freed, Stored
@@ -26,7 +28,7 @@ MARKERS = {
 # The original system's writers take no lock, so only age can show that one of their temporary files is dead.
 _STALE_SECONDS = 3600
 _GATE_SECONDS = 1.0
-_REMOVERS = 4
+_UNLINKING_HELPERS = 3
 
 
 class LocalStore:
@@ -51,12 +53,16 @@ class LocalStore:
         return f"{self.data_dir}/cas/sha256/{bare_hash[:2]}/{bare_hash}"
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
-        for ref, file in zip(refs, readahead.opened(map(self.path, refs)), strict=True):
-            content = _intact(file, ref.digest, ref.size)
-            yield self.open(ref, self.path(ref)) if content is None else Blob(ref, content)
+        return map(self.open, refs, prefetched(map(self.path, refs)))
 
     def open(self, ref: Ref, path: str) -> Blob:
         """The object `ref`, verified, from the file at `path`."""
+        if ref.size <= CHUNK:
+            try:
+                if len(content := _read_small(path, ref.size)) == ref.size and digest_of(content) == ref.digest:
+                    return Blob(ref, content)
+            except OSError:
+                pass  # The slower way knows how to name the fault.
         return checked(ref, _stored_chunks(ref, path))
 
     def batch(self) -> "closing[LocalBatch]":
@@ -77,26 +83,26 @@ class LocalStore:
         os.stat(self.root / "store-id")
 
     def read_ahead(self, objects: Sequence[Stored]) -> Iterator[bytes | None]:
-        files = readahead.opened(map(self._path_of, objects))
-        return (_intact(file, stored[1], stored[2]) for stored, file in zip(objects, files, strict=True))
+        return (None for _path in prefetched(map(self._path_of, objects)))
 
     def read(self, stored: Stored) -> bytes:
-        return read_object(self, make_ref(*stored[:3]))
+        ref = make_ref(*stored[:3])
+        return self.open(ref, self.path(ref)).read()
 
     def inspect(self, objects: Sequence[Stored], *, quick: bool) -> Iterator[tuple[int, Error]]:
-        passed = map(self._has_size, objects) if quick else (found is not None for found in self.read_ahead(objects))
-        for position, has_passed in enumerate(passed):
-            if not has_passed:
-                try:
-                    self.open(ref := make_ref(*objects[position][:3]), self.path(ref)).drain()
-                except Damaged as error:
-                    yield position, error
-
-    def _has_size(self, stored: Stored) -> bool:
-        try:
-            return os.stat(self._path_of(stored)).st_size == stored[2]
-        except OSError:
-            return False
+        is_intact = _has_size if quick else _has_hash
+        paths = map(self._path_of, objects)
+        for position, path in enumerate(paths if quick else prefetched(paths)):
+            pool, digest, size, _key = objects[position]
+            try:
+                if is_intact(path, digest, size):
+                    continue
+            except OSError:
+                pass
+            try:  # The slower way knows how to name the fault.
+                self.open(make_ref(pool, digest, size), path).drain()
+            except Damaged as error:
+                yield position, error
 
     @contextmanager
     def sweeping(self) -> Iterator[None]:
@@ -124,16 +130,24 @@ class LocalStore:
         """A file that a crash leaves with no row is found again by the next put."""
 
     def remove(self, objects: Sequence[Stored]) -> None:
-        """From several threads, since freeing a file's blocks may wait for the disk, and writers wait for us."""
-        from concurrent.futures import ThreadPoolExecutor
+        """With the help of threads, since freeing a file's blocks may wait for the disk, and writers wait for us."""
+        from concurrent.futures import Future, ThreadPoolExecutor
 
-        def unlink(first: int) -> None:
-            for stored in objects[first::_REMOVERS]:
-                with suppress(FileNotFoundError):
-                    os.unlink(self._path_of(stored))
+        pending = deque(map(self._path_of, objects))
 
-        with ThreadPoolExecutor(_REMOVERS) as threads:
-            list(threads.map(unlink, range(_REMOVERS)))
+        def unlink_all() -> None:
+            with suppress(IndexError):
+                while True:
+                    with suppress(FileNotFoundError):
+                        os.unlink(pending.popleft())
+
+        helpers: list[Future[None]] = []
+        with ThreadPoolExecutor(_UNLINKING_HELPERS) as threads:
+            with suppress(RuntimeError):  # An interpreter that is shutting down starts no thread.
+                helpers += (threads.submit(unlink_all) for _ in range(_UNLINKING_HELPERS))
+            unlink_all()
+        for helper in helpers:
+            helper.result()
 
     def set_aside(self, stored: Stored) -> str:
         ref = make_ref(*stored[:3])
@@ -201,15 +215,22 @@ def _is_abandoned(folder: Path) -> bool:
         os.close(fd)
 
 
-def _intact(file: int | OSError, digest: str, size: int) -> bytes | None:
-    """None for a large file and at any fault. Both are left to `LocalStore.open`, which streams and names faults."""
-    if isinstance(file, OSError) or size > CHUNK:
-        return None
+def _has_size(path: str, digest: str, size: int) -> bool:
+    return os.stat(path).st_size == size
+
+
+def _read_small(path: str, size: int) -> bytes:
+    """Asking for one byte more shows a file that has grown, with no further call."""
+    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        content = os.read(file, size + 1)  # One byte more shows a file that has grown, with no further call.
-    except OSError:
-        return None
-    return content if len(content) == size and digest_of(content) == digest else None
+        return os.read(fd, size + 1)
+    finally:
+        os.close(fd)
+
+
+def _has_hash(path: str, digest: str, size: int) -> bool:
+    """False also for a large file, which is left to be streamed."""
+    return size <= CHUNK and len(content := _read_small(path, size)) == size and digest_of(content) == digest
 
 
 def _stored_chunks(ref: Ref, path: str) -> Iterator[bytes]:
@@ -230,5 +251,7 @@ def _stored_chunks(ref: Ref, path: str) -> Iterator[bytes]:
             "OBJECT_MISSING", f"The bytes of {ref.digest} are gone.", ref=ref.to_json(), fault="missing"
         ) from None
     except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # The reader's trouble, not the object's.
+            raise
         message = f"The bytes of {ref.digest} cannot be read: {error.strerror}."
         raise Damaged("OBJECT_DAMAGED", message, ref=ref.to_json(), fault="unreadable") from error

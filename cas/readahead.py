@@ -2,46 +2,45 @@
 
 import os
 import sys
-from collections import deque
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import AnyStr
 
-_AHEAD = 16
+_GROUP, _FEWEST = 32, 4
 _FIRST_BYTES = 256 << 10  # From there on, the kernel reads ahead by itself.
+_FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
 
 
-def opened(paths: Iterable[str | bytes], flags: int = 0) -> Generator[int | OSError, None, None]:
-    """For each path, a descriptor that lasts until the next is taken, or why there is none.
+def prefetched(paths: Iterable[AnyStr]) -> Iterator[AnyStr]:
+    """The same paths, a group at a time. If a group's first file is not cached, the disk is asked for all of them.
 
-    Meanwhile the disk is fetching the files that follow.
+    This is only a hint. It keeps no file open, and leaves every fault for the reader to find.
     """
-    window = deque[int | OSError]()
-    try:
-        for path in paths:
-            window.append(_open(path, flags))
-            if len(window) > _AHEAD:
-                yield window[0]
-                _close(window.popleft())
-        while window:
-            yield window[0]
-            _close(window.popleft())
-    finally:
-        for file in window:
-            _close(file)
+    rest = iter(paths)
+    while group := list(islice(rest, _GROUP)):
+        if sys.platform == "linux" and len(group) >= _FEWEST and _is_on_disk_only(group[0]):
+            for path in group:
+                _ask_for(path)
+        yield from group
 
 
-def _open(path: str | bytes, flags: int) -> int | OSError:
-    try:
-        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags)  # A FIFO in a file's place must not hang us.
-    except OSError as error:
-        return error
-    if sys.platform == "linux":
-        try:  # noqa: SIM105 - `suppress` would cost more than the call
+def _is_on_disk_only(path: str | bytes) -> bool:
+    with suppress(OSError):
+        fd = os.open(path, _FLAGS)
+        try:
+            os.preadv(fd, [bytearray(1)], 0, os.RWF_NOWAIT)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(fd)
+    return False
+
+
+def _ask_for(path: str | bytes) -> None:
+    with suppress(OSError):
+        fd = os.open(path, _FLAGS)
+        try:
             os.posix_fadvise(fd, 0, _FIRST_BYTES, os.POSIX_FADV_WILLNEED)
-        except OSError:
-            pass
-    return fd
-
-
-def _close(file: int | OSError) -> None:
-    if type(file) is int:
-        os.close(file)
+        finally:
+            os.close(fd)

@@ -45,7 +45,7 @@ class StagingArea:
                 fcntl.flock(fd, fcntl.LOCK_EX)
             parallel.at_worker_exit(weakref.finalize(self, _remove_folder, pid, folder, fd))
             self._folders[pid] = folder
-        # ext4 searches a directory block name by name, and long names leave fewer in each.
+        # ext4 compares a new name with each one in its directory block. Long names make those few.
         return f"{self._folders[pid]}/{next(self._names):060}.tmp"
 
 

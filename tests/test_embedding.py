@@ -12,7 +12,7 @@ import pytest
 import sciencediscovery as sd
 from cas import sql
 from tests.harness import environment
-from tests.helpers import chat_turn, refused
+from tests.helpers import chat_turn, refused, stored_files, write_files
 
 
 def record(project):
@@ -39,6 +39,37 @@ def test_it_works_in_forked_children(project):
     for child in children:
         child.join()
     assert [run.turns for run in project.runs()] == [3] * 5
+
+
+def run_script(script, *arguments):
+    done = subprocess.run(
+        [sys.executable, "-c", script, *arguments], env=environment(), capture_output=True, text=True, check=True
+    )
+    return done.stdout + done.stderr
+
+
+def test_a_process_with_few_descriptors_left_records_and_forks(data_dir, work, tmp_path):
+    script = """if True:
+        import os, resource, sys, sciencediscovery as sd
+        project = sd.connect(sys.argv[1])
+        run = project.start_run("a", workspace=sys.argv[2])
+        resource.setrlimit(resource.RLIMIT_NOFILE, [len(os.listdir("/proc/self/fd")) + 14] * 2)
+        with run.turn("Hello.") as turn:
+            turn.model_result("Hello.")
+        print(len(os.listdir(project.fork(run.id, 0, workspace=sys.argv[3]).workspace)))
+    """
+    write_files(work, {f"{number}": f"{number}" for number in range(60)})
+    assert run_script(script, data_dir, work, tmp_path / "fork") == "60\n"
+
+
+def test_collection_removes_the_bytes_even_after_the_main_thread_has_ended(local, data_dir):
+    script = """if True:
+        import sys, threading, sciencediscovery as sd
+        (project := sd.connect(sys.argv[1])).gc(dry_run=True)
+        threading.Thread(target=lambda: (threading.main_thread().join(), project.gc(ignore_leases=True))).start()
+    """
+    local.unpin(local.put("private"))
+    assert (run_script(script, data_dir), stored_files(data_dir)) == ("", {})
 
 
 def test_two_data_directories_stay_apart(local, tmp_path, empty_store):

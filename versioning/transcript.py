@@ -25,7 +25,7 @@ class Transcript:
     writer: PayloadWriter
     settled: Sequence
     history: list[NewSlot] = field(default_factory=list)
-    length: int = 0  # Of the history. Its list may have been extended since.
+    history_length: int = 0  # The list may have been extended since.
     tail: list[Any] = field(default_factory=list)
     dropped: int = 0  # How many messages of the history before this one are gone from it.
 
@@ -34,7 +34,7 @@ class Transcript:
         reader = PayloadReader(source)
 
         def slots_of(whole: Any) -> list[Any]:
-            """Inline items are stored anew, since the original system inlines messages of any size."""
+            """The original system inlines messages of any size, which are stored anew here."""
             return [writer.put(reader.load(slot)) if isinstance(slot, str) else slot for slot in reader.items(whole)]
 
         if split := reopened(source, writer.emit, state.transcript, without_last=state.transcript_tail):
@@ -69,10 +69,10 @@ class Transcript:
 
     def _compared(self, history: list[NewSlot]) -> tuple[list[int], int]:
         """The positions that `history` has gained over ours, and how many messages it has dropped."""
-        if history is self.history:
-            return list(range(self.length, len(history))), 0
-        gained = gained_positions(self.history[: self.length], history)
-        return gained, self.length + len(gained) - len(history)
+        if history is self.history:  # A `TrackedList` changes a list of slots only by appending.
+            return list(range(self.history_length, len(history))), 0
+        gained = gained_positions(self.history[: self.history_length], history)
+        return gained, self.history_length + len(gained) - len(history)
 
     def _unrepeated_tail(self, gained: list[Any], *, only_grew: bool) -> list[Any]:
         if not self.tail:

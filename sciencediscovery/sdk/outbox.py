@@ -17,6 +17,7 @@ from versioning.trees.scan import Folder
 _FEW_OBJECTS, _FEW_BYTES = 64, CHUNK
 _BATCH_OBJECTS, _BATCH_RECORD_BYTES = limits.BATCH_OBJECTS // 2, 32 * limits.MIB
 _SHARE = 48 * limits.MIB
+_VERY_MANY = 10_000  # Objects enough to keep the cores busy with larger shares, and so with fewer commits.
 _TRIES = 5
 
 
@@ -78,7 +79,7 @@ class Outbox:
         absent = self._missing([blob.ref for blob in blobs if blob.dependencies])
         needed = absent.union(roots, *(blob.dependencies for blob in blobs if blob.ref in absent))
         wanted = list(self._with_files(blob for blob in blobs if blob.ref in (absent if blob.dependencies else needed)))
-        share = _SHARE * (1 if len(wanted) < 10_000 else 2)  # Each costs a commit, yet every core needs a few.
+        share = _SHARE if len(wanted) < _VERY_MANY else 2 * _SHARE
         # Only files on this machine can be read by other processes, and only the SDK's own backends have any.
         shares = parallel.shares_of(wanted, [blob.ref.size for blob in wanted], share) if self._folders else []
         if len(shares) > 1:

@@ -13,7 +13,8 @@ from versioning.payloads.sequences import Part, Sequence, Span, parts_of, span_o
 from versioning.records import Record
 
 # Trees come from clients, and a few small nodes can stand for an enormous one.
-_HIGHEST, _MOST_OPENED = 32, 200_000
+_MOST_OPENED = 200_000
+_HIGHEST = 32  # No list of ours has so many levels. In another's, a wrong level only costs sharing.
 
 
 def reopened(
@@ -48,7 +49,7 @@ class _Nodes:
         self._keep(root)
 
     def open(self, node: Ref) -> list[tuple[Part, int]]:
-        """Its parts, each with their level: how far the last one is above the items."""
+        """Its parts, with their level: 0 for items, 1 for nodes of items, and so on, as its last part shows."""
         parts = below = self._read(node)
         limits.check(opened := self._opened + len(parts) + 1, _MOST_OPENED, "Parts at the edges of a list")
         self._opened, level = opened, 0

@@ -40,5 +40,5 @@ class Watch:
 
 
 def _addresses(values: tuple[Any, ...]) -> bytes:
-    """Every value's `id`, copied at once from the tuple's own array."""
+    """Every value's `id`, copied at once from the array that CPython keeps after a tuple's header."""
     return ctypes.string_at(id(values) + tuple.__basicsize__, len(values) * tuple.__itemsize__)

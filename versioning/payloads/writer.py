@@ -130,26 +130,31 @@ class TrackedList:
 
     def update(self, items: list[Any]) -> None:
         """If the items only grew, `slots` is extended in place. Otherwise it is a new list."""
-        watches: dict[int, Watch] = {}
-        unchanged, rest = 0, list[NewSlot]()  # How many leading items are as they were, and the others' slots.
-        for start in range(0, len(items), _BLOCK):
-            block, watch = items[start : start + _BLOCK], self._watches.get(start)
-            kept = watch.size if watch and watch.holds(block[: watch.size]) else 0
-            if unchanged == start:
-                unchanged += kept
-            else:
-                rest += self.slots[start : start + kept]
-            if watch and kept == len(block):
-                watches[start] = watch
-            elif self._put_items(block[kept:], start + kept, rest):
-                watches[start] = Watch(block)
-        if rest[: (known := len(self.slots) - unchanged)] == self.slots[unchanged:]:
-            self.sequence.extend(rest[known:])
-            self.slots += rest[known:]
+        same, rest, watches = self._compare(items)
+        old_rest = self.slots[same:]
+        if rest[: len(old_rest)] == old_rest:
+            self.sequence.extend(added := rest[len(old_rest) :])
+            self.slots += added
         else:
-            slots = self.slots[:unchanged] + rest
+            slots = self.slots[:same] + rest
             self.sequence, self.slots = self.sequence.cleared().extend(slots), slots
         self._watches, self.root = watches, self.sequence.root()
+
+    def _compare(self, items: list[Any]) -> tuple[int, list[NewSlot], dict[int, Watch]]:
+        """How many leading items are known to be as they were, the slots of the rest, and watches over all."""
+        same, rest, watches = 0, list[NewSlot](), dict[int, Watch]()
+        for start in range(0, len(items), _BLOCK):
+            block, watch = items[start : start + _BLOCK], self._watches.get(start)
+            vouched = watch.size if watch and watch.holds(block[: watch.size]) else 0
+            if same == start:
+                same += vouched
+            else:
+                rest += self.slots[start : start + vouched]
+            if watch and vouched == len(block):
+                watches[start] = watch
+            elif self._put_items(block[vouched:], start + vouched, rest):
+                watches[start] = Watch(block)
+        return same, rest, watches
 
     def _put_items(self, items: list[Any], start: int, slots: list[NewSlot]) -> bool:
         """Append their slots, and say whether they are all plain as they stand."""
