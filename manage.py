@@ -6,7 +6,7 @@ import sys
 from django.core.management import execute_from_command_line
 
 from sciencediscovery import config
-from sciencediscovery.serve import set_up_server
+from sciencediscovery.server.serve import set_up_server
 
 if __name__ == "__main__":
     set_up_server(config.data_directory())

@@ -14,10 +14,11 @@ from cas.errors import Conflict, NotFound
 from cas.models import Project
 from cas.objects import ProjectObjects, Write
 from cas.references import DataRef, StateRef, sha256
-from versioning import audits, records
+from versioning import records
 from versioning.admission import writing
-from versioning.descriptors import moment
-from versioning.jsontext import printable
+from versioning.records import audits
+from versioning.records.descriptors import moment
+from versioning.records.jsontext import printable
 
 
 def records_of(project: Project) -> QuerySet[AuditRecord]:

@@ -13,8 +13,8 @@ from cas.errors import NotFound
 from cas.models import Project
 from cas.objects import Write
 from versioning.admission import writing
-from versioning.descriptors import INPUTS, ArtifactVersion
 from versioning.records import Record
+from versioning.records.descriptors import INPUTS, ArtifactVersion
 
 
 def artifacts_of(project: Project) -> QuerySet[Artifact]:

@@ -5,8 +5,8 @@ from typing import Literal, NamedTuple, TypeVar
 
 from artifacts import audit, catalog
 from artifacts.models import AuditRecord, Use, Version
-from cas import sql
-from versioning.descriptors import Producer
+from cas.db import sql
+from versioning.records.descriptors import Producer
 
 T = TypeVar("T")
 Relation = Literal["used", "produced", "ran"]

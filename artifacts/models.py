@@ -5,11 +5,11 @@ from functools import cached_property
 import msgspec
 from django.db import models
 
-from cas.fields import RefField
+from cas.db.fields import RefField
 from cas.models import Holding, Project
 from cas.references import DataRef, StateRef
-from versioning.descriptors import PATH_BYTES, ArtifactVersion
 from versioning.models import Run
+from versioning.records.descriptors import PATH_BYTES, ArtifactVersion
 
 
 class Artifact(models.Model):
@@ -78,7 +78,7 @@ class Version(models.Model):
 
 
 class AuditRecord(models.Model):
-    """An execution, a prompt manifest, an MCP call, and so on: see `versioning.audits`."""
+    """An execution, a prompt manifest, an MCP call, and so on: see `versioning.records.audits`."""
 
     project = models.ForeignKey(Project, models.CASCADE, db_index=False)
     uid = models.CharField("id", max_length=64)

@@ -11,10 +11,11 @@ from cas.errors import Conflict, Invalid
 from cas.models import Project
 from cas.objects import Write
 from cas.references import Ref, StateRef
-from versioning import audits, descriptors, records
+from versioning import records
 from versioning.admission import writing
-from versioning.descriptors import ArtifactVersion
 from versioning.models import Run
+from versioning.records import audits, descriptors
+from versioning.records.descriptors import ArtifactVersion
 
 
 def records_of_run(run: Run) -> list[StateRef]:

@@ -2,9 +2,9 @@
 
 from cas.errors import Invalid, NotFound
 from cas.models import Project
-from versioning import runs
-from versioning.descriptors import Producer
 from versioning.models import Run
+from versioning.records.descriptors import Producer
+from versioning.runs import queries
 
 
 def describe(project: Project, run: str | None, turn: int | None, session: str | None) -> tuple[Producer | None, str]:
@@ -13,7 +13,7 @@ def describe(project: Project, run: str | None, turn: int | None, session: str |
         if turn is not None:
             raise Invalid("INVALID_REQUEST", "A `turn` needs its `run`.")
         return None, session or ""
-    found = runs.get_run(project, run)
+    found = queries.get_run(project, run)
     if turn is not None and turn > found.turns:
         raise NotFound("TURN_NOT_FOUND", f"Run {run} has only come to turn {found.turns}, not {turn}.")
     return Producer(run=run, start=found.start.digest, turn=turn), session or found.session

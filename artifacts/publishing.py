@@ -12,14 +12,14 @@ from cas.blobs import Blob
 from cas.errors import Conflict, Invalid, NotFound
 from cas.models import Project
 from cas.references import DataRef
-from versioning import descriptors
 from versioning.admission import writing
-from versioning.descriptors import ArtifactVersion, Chip, Origin, Producer, Provenance
+from versioning.records import descriptors
+from versioning.records.descriptors import ArtifactVersion, Chip, Origin, Producer, Provenance
 
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
-    """`sciencediscovery.operations.artifacts.Declaration` explains the fields."""
+    """`sciencediscovery.protocol.artifacts.Declaration` explains the fields."""
 
     path: str
     content: DataRef

@@ -5,8 +5,8 @@ from functools import partial
 
 import sciencediscovery as sd
 from benchmarks.measure import interleaved, print_table, scratch
-from sciencediscovery.operations.artifacts import ListArtifacts, ListVersions
-from tests.harness import Server
+from sciencediscovery.protocol.artifacts import ListArtifacts, ListVersions
+from tests.support.harness import Server
 
 SIZES = (100, 100_000)
 
@@ -38,7 +38,7 @@ def fill(project, count):
         Use.objects.bulk_create(Use(used=first.version_id, version=row) for row in rows)
         Artifact.objects.filter(pk=deep.pk).update(current_version=count // 2)
 
-    project.backend.site.run(copy)
+    project.backend.store.run(copy)
 
 
 def main():

@@ -10,9 +10,9 @@ from unittest.mock import patch
 import sciencediscovery as sd
 from benchmarks import runners, workloads
 from benchmarks.measure import peak_mib, print_table, scratch, seconds
-from tests.harness import Server
-from tests.helpers import chat_turn
-from tests.services import Services
+from tests.support.harness import Server
+from tests.support.helpers import chat_turn
+from tests.support.services import Services
 
 TURNS, FILES, UPLOAD_MIB = 160, 2_000, 5 * 1024
 

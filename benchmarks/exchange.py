@@ -5,8 +5,8 @@ import os
 
 import sciencediscovery as sd
 from benchmarks.measure import print_table, run_process, scratch, seconds
-from tests.harness import COMMAND, environment
-from tests.helpers import chat_turn, stored_files, write_files
+from tests.support.harness import COMMAND, environment
+from tests.support.helpers import chat_turn, stored_files, write_files
 
 
 def forks(folder):

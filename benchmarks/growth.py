@@ -6,7 +6,7 @@ from itertools import islice
 import sciencediscovery as sd
 from benchmarks.measure import print_table, scratch
 from benchmarks.turns import MARKS, WINDOW, our_turns
-from tests.helpers import stored_files
+from tests.support.helpers import stored_files
 
 
 def measure(name, *, with_tool):

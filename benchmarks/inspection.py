@@ -8,7 +8,7 @@ from functools import partial
 
 import sciencediscovery as sd
 from benchmarks.measure import interleaved, print_table, run_process, scratch, seconds
-from tests.harness import COMMAND, Server, environment
+from tests.support.harness import COMMAND, Server, environment
 from versioning.diffs.lines import diff_text
 
 TURNS = (200, 2_000)
@@ -34,11 +34,11 @@ def record(project, name, turns, last_result):
 def of_runs(folder, turns):
     store, project = folder / "store", sd.connect(folder / "store")
     recording = seconds(lambda: [record(project, name, turns, f"needle_{name}") for name in "ab"])
-    project.backend.site.close()
+    project.backend.store.close()
     database = store / "versioning" / "refs.sqlite"
     shutil.copy(database, folder / "unindexed")
     times = {"Record both runs": recording, "First diff, with nothing indexed": seconds(lambda: project.diff("a", "b"))}
-    project.backend.site.close()
+    project.backend.store.close()
     shutil.copy(folder / "unindexed", database)
     times["First search, which indexes both runs"] = seconds(lambda: project.search("needle_a"))
     assert project.diff("a", "b").divergence == turns - 1

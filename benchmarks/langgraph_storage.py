@@ -86,7 +86,7 @@ def main(turns=1_000):
         assert all(thread.read() == expected for thread in threads)
         reads = interleaved([thread.read for thread in threads], 9)
         for thread in threads:  # Closing folds each database's log into it.
-            (thread.saver.conn if isinstance(thread.saver, SqliteSaver) else thread.saver.project.backend.site).close()
+            (thread.saver.conn if isinstance(thread.saver, SqliteSaver) else thread.saver.project.backend.store).close()
         sizes = [thread.megabytes() for thread in threads]
     headings = ["MB", "Times smaller", "MB of disk blocks", "ms at turn 100", f"ms at turn {turns:,}", "ms to read"]
     rows = [

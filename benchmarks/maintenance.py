@@ -6,7 +6,7 @@ from pathlib import Path
 import sciencediscovery as sd
 from benchmarks.measure import print_table, run_process, scratch
 from cas.blobs import blob_of
-from tests.harness import COMMAND, environment
+from tests.support.harness import COMMAND, environment
 from versioning import records
 
 FILES_IN_A_RECORD = 99

@@ -12,7 +12,7 @@ RUNS, TURNS, FILES, ROUNDS = 10_000, 2_000, 20_000, 15
 
 
 def record_long(project, folder):
-    from tests.helpers import chat_turn, write_files
+    from tests.support.helpers import chat_turn, write_files
 
     messages = [{"role": "user", "content": "Go on."}]
     with project.start_run("plodder", run_id="long", workspace=write_files(folder, {"analyse.py": ""})) as run:
@@ -25,7 +25,7 @@ def record_long(project, folder):
 
 
 def record_wide(project, folder, name, per_folder):
-    from tests.helpers import write_files
+    from tests.support.helpers import write_files
 
     write_files(folder, {f"d{n // per_folder}/f{n}.txt": str(n % 500) for n in range(FILES)})
     with project.start_run("hoarder", run_id=name, workspace=folder, trust_stat=True) as run:
@@ -56,7 +56,7 @@ def copy_rows(original):
 def addresses(run, fork, turn, wide, flat, folder, file):
     """For each page, its URL in the connected store."""
     from artifacts.models import AuditRecord, Version
-    from sciencediscovery.browser.links import to
+    from sciencediscovery.web.pages.links import to
     from versioning.models import Run
 
     def at(name, *values, **query):
@@ -115,22 +115,22 @@ def build(folder, *, is_large):
         places = ("long", "long-fork", TURNS - 2, ("wide", 0), ("flat", 0), "d0", "d0/f7.txt")
     project.search("nitrate")  # Brings the index up to date.
     if is_large:
-        project.backend.site.run(lambda: copy_rows(Run.objects.get(name=run)))
-    return project.backend.site, places
+        project.backend.store.run(lambda: copy_rows(Run.objects.get(name=run)))
+    return project.backend.store, places
 
 
-def visitor(site, places):
+def visitor(store, places):
     """A function that gets a page and counts its queries, and the pages' URLs."""
-    from tests.browsing import logged_in
+    from tests.support.browsing import logged_in
 
-    with site.connected():
+    with store.connected():
         client, urls = logged_in(), addresses(*places)
 
     def get(url):
         from django.db import connection
 
         queries = []
-        with site.connected(), connection.execute_wrapper(lambda run, *call: queries.append(call) or run(*call)):
+        with store.connected(), connection.execute_wrapper(lambda run, *call: queries.append(call) or run(*call)):
             assert client.get(url).status_code == 200, url
         return len(queries)
 

@@ -6,8 +6,8 @@ import time
 import sciencediscovery as sd
 from benchmarks import workloads
 from benchmarks.measure import peak_mib, print_table, scratch
-from tests.harness import Server
-from tests.helpers import chat_turn
+from tests.support.harness import Server
+from tests.support.helpers import chat_turn
 
 TURNS = 1_280
 RUN_LENGTH = 20

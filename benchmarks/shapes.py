@@ -20,8 +20,8 @@ import django
 import sciencediscovery as sd
 from benchmarks.measure import peak_mib, print_table, run_process, scratch, seconds
 from benchmarks.workloads import text
-from tests.harness import COMMAND, Server, environment
-from tests.helpers import chat_turn, write_files
+from tests.support.harness import COMMAND, Server, environment
+from tests.support.helpers import chat_turn, write_files
 from versioning.refnames import run_start
 
 
@@ -189,13 +189,13 @@ def as_the_original_wrote_it(folder):
 
 def page(folder, _play):
     """On the store that `python` left. The second visit counts, since the first compiles templates."""
-    from sciencediscovery.browser.links import to
-    from tests.browsing import logged_in
+    from sciencediscovery.web.pages.links import to
+    from tests.support.browsing import logged_in
 
     project = sd.connect(folder / "store")
     last, version = project.get_run("run").turns - 1, project.artifacts.get("result.csv")
     head = project.read_turn("run", last).ref
-    with project.backend.site.connected():
+    with project.backend.store.connected():
         client = logged_in()
         for feature, url in {
             "timeline": to("run", "default", "run"),

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks import workloads
 from benchmarks.measure import PEERS_BIN, print_table, run_process, scratch
-from tests.harness import environment
-from tests.helpers import listing
+from tests.support.harness import environment
+from tests.support.helpers import listing
 
 STEPS = ("first snapshot", "re-hash", "restore", "verify")
 RIVALS = ("borg", "restic", "ostree", "git")

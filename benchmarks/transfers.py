@@ -13,7 +13,7 @@ import httpx
 from benchmarks import workloads
 from benchmarks.measure import PEERS_BIN, peak_mib, print_table, run_process, scratch, seconds
 from cas.references import sha256_file
-from tests.harness import COMMAND, Server, environment
+from tests.support.harness import COMMAND, Server, environment
 
 ROUNDS = 3
 _LOG_ARTIFACTS = """

@@ -15,8 +15,8 @@ from typing import Annotated, TypedDict
 import sciencediscovery as sd
 from benchmarks import workloads
 from benchmarks.measure import print_table, scratch, seconds
-from tests.harness import Server
-from tests.helpers import chat_turn, stored_files
+from tests.support.harness import Server
+from tests.support.helpers import chat_turn, stored_files
 
 MARKS = (100, 1_000, 2_000)
 WINDOW = 100

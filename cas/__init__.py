@@ -1,1 +1,6 @@
 """Content-addressed bytes, and the rows that say which project holds them."""
+
+import os
+
+# The folder that holds this package and its siblings. A child process gets it, to import the same code.
+INSTALL_FOLDER = os.path.dirname(os.path.dirname(__file__))

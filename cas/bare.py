@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cas.blobs import Blob, blob_of, blob_of_file
 from cas.errors import Damaged, Error, NotFound
-from cas.local import LocalStore
+from cas.local.store import LocalStore
 from cas.references import POOLS, BareRef, Pool, Ref, check_digest, check_pool, make_ref, sha256
 
 

@@ -8,9 +8,9 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from cas.blobs import Blob
-from cas.databases import SecondConnection, current_store
+from cas.db.connections import SecondConnection, current_store
 from cas.errors import Conflict, Damaged, Error, Invalid, NotFound, Unavailable
-from cas.models import AuditEntry, CorruptionReport, Holding, Object, Project
+from cas.models import CorruptionReport, Holding, Object, OperatorLogEntry, Project
 from cas.references import as_ref
 from cas.stores import Stored
 
@@ -91,7 +91,7 @@ def quarantine(prefix: str, actor: str) -> list[CorruptionReport]:
                 details = {"pool": pool, "fault": report.fault, "report": report.pk}
                 details["moved_to"] = current_store().set_aside(_stored(row, pool, digest, size))
                 rows.update(state=Object.State.QUARANTINED)
-                AuditEntry.objects.create(action="quarantine", actor=actor, subject=digest, details=details)
+                OperatorLogEntry.objects.create(action="quarantine", actor=actor, subject=digest, details=details)
             report.status = Status.QUARANTINED
             report.save(update_fields=["status"])
         found.append(report)
@@ -121,7 +121,7 @@ def _stored(row: Object | None, pool: str, digest: str, size: int) -> Stored:
     return (pool, digest, row.size, row.key) if row else (pool, digest, size, "")
 
 
-class Witness:
+class DamageReporter:
     """Files a report when a read finds damage, however late and in whichever thread the bytes are read."""
 
     def __init__(self) -> None:

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from cas import sql
 from cas.blobs import Blob
-from cas.databases import unlocked
+from cas.db import sql
+from cas.db.connections import unlocked
 from cas.errors import Conflict, Invalid, NotFound
 from cas.models import Holding, Object, Pin, Project
-from cas.references import BYTES, RECORD, Ref, make_ref
+from cas.references import BYTES, RECORD, Ref, check_digest, check_pool, make_ref
 
 LEASE_SECONDS = 24 * 3600
 _WAS_QUARANTINED = "was damaged and is quarantined. Upload or snapshot the right bytes to restore it."
@@ -107,6 +107,11 @@ def find(project: Project, prefix: str, pool: str | None = None) -> Ref:
     if len(digests := sorted({holding.object.digest for holding in found})) > 1:
         raise Invalid("AMBIGUOUS_TARGET", f"{prefix} could be {' or '.join(digests[:2])}. Give more digits.")
     return ref_of(found[0])
+
+
+def at_address(project: Project, pool: str, digest: str) -> Ref:
+    """The object with this whole digest in this pool."""
+    return find(project, check_digest(digest), check_pool(pool))
 
 
 def pin(holding_ids: Iterable[int]) -> None:

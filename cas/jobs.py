@@ -11,7 +11,7 @@ from django.db import DatabaseError
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Coalesce, Now
 
-from cas.databases import SecondConnection
+from cas.db.connections import SecondConnection
 from cas.models import Job, Project
 
 Status = Job.Status

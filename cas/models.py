@@ -4,7 +4,7 @@ from django.core.validators import RegexValidator
 from django.db import models
 from django.db.models.functions import Now
 
-from cas.fields import QueriedJSONField
+from cas.db.fields import QueriedJSONField
 
 PROJECT_NAME = r"[a-zA-Z0-9][a-zA-Z0-9_.-]{0,99}"
 
@@ -160,7 +160,7 @@ class CorruptionReport(models.Model):
         return f"{self.fault}: {self.pool}/{self.digest}"
 
 
-class AuditEntry(models.Model):
+class OperatorLogEntry(models.Model):
     """Who deleted or quarantined what. The project is only named, so that the entry outlives it."""
 
     key = models.CharField(max_length=300, blank=True, db_index=True, help_text="Lets a repeated request be known.")
@@ -172,7 +172,8 @@ class AuditEntry(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
-        verbose_name_plural = "audit entries"
+        db_table = "cas_auditentry"
+        verbose_name_plural = "operator log entries"
 
     def __str__(self) -> str:
         return f"{self.actor}: {self.action} {self.subject}"

@@ -5,9 +5,10 @@ from contextlib import contextmanager
 
 from django.db import connection, transaction
 
-from cas import damage, holdings, links, sql
+from cas import damage, holdings, record_headers
 from cas.blobs import Blob
-from cas.databases import current_store
+from cas.db import sql
+from cas.db.connections import current_store
 from cas.errors import Damaged, NotFound
 from cas.models import Project
 from cas.references import Ref
@@ -32,7 +33,7 @@ class ProjectObjects:
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         """Refuses at once, before any bytes, unless the project holds all of `refs`. Damage files a report."""
         holdings.require(self.project, refs)
-        return damage.Witness().watch(current_store().fetch(refs))
+        return damage.DamageReporter().watch(current_store().fetch(refs))
 
 
 class Write:
@@ -68,7 +69,7 @@ class Write:
             if (ref.pool, ref.digest) in addresses:
                 needed.append(ref)
             elif ref.is_record:
-                found = links.of(next(self.fetch([ref])).read())
+                found = record_headers.parse(next(self.fetch([ref])).read())
                 if found.is_tree or ref in roots or ref in self._in_memory:
                     pending += (unseen := set(found.dependencies) - seen)
                     seen |= unseen
@@ -117,5 +118,5 @@ def transact(project: Project, blobs: Iterable[Blob] = ()) -> Iterator[Write]:
                     write.refuse_lost()
                 batch.publish()
     except Damaged as error:
-        damage.Witness().saw(error)
+        damage.DamageReporter().saw(error)
         raise

@@ -6,7 +6,7 @@ Names load on first use, so that `sciencediscovery --help` imports almost nothin
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from sciencediscovery import siblings
+from sciencediscovery import name_clashes
 
 if TYPE_CHECKING:
     from cas.errors import Error
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from sciencediscovery.sdk.project import Project, connect
     from sciencediscovery.sdk.run import Run
     from sciencediscovery.sdk.turn import Turn
-    from versioning.past import PastTurn
+    from versioning.runs.turn_reader import PastTurn
     from versioning.trees.lock import workspace_lock
 
 __version__ = "0.1.0"
@@ -26,11 +26,11 @@ _HOMES = {
     "sciencediscovery.sdk.project": ("Project", "connect"),
     "sciencediscovery.sdk.run": ("Run",),
     "sciencediscovery.sdk.turn": ("Turn",),
-    "versioning.past": ("PastTurn",),
+    "versioning.runs.turn_reader": ("PastTurn",),
     "versioning.trees.lock": ("workspace_lock",),
 }
 
-siblings.require("cas", "versioning")
+name_clashes.require("cas", "versioning")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Where a store is, and the part of Django's settings that follows from that. Imports no Django."""
+"""Where a store is, and the part of Django's settings that follows from that."""
 
 import os
 import re
@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from cas.errors import Conflict, Invalid
-from cas.local import LocalStore
+from cas.local.store import LocalStore
 
 DEFAULT_PROJECT = "default"
 
-# The apps that own a store's tables. The server adds those that it needs for its pages.
+# The apps that an embedded store needs. The server adds those that it needs for its pages.
 STORE_APPS = [
     "django.contrib.contenttypes",
     "django.contrib.auth",
@@ -19,6 +19,9 @@ STORE_APPS = [
     "artifacts",
     "sciencediscovery.access",
     "sciencediscovery.checkpoints",
+    "sciencediscovery.exchange",
+    "sciencediscovery.maintenance",
+    "sciencediscovery.recording",
     "sciencediscovery.search",
 ]
 
@@ -62,17 +65,18 @@ def shared_settings(database_url: str | None, s3_url: str | None) -> dict[str, A
     if not (database_url and s3_url):
         raise Invalid("INVALID_SETTING", "Set both SCIENCEDISCOVERY_DATABASE_URL and SCIENCEDISCOVERY_S3_URL.")
     try:
-        from cas.postgres.urls import settings_of
+        from cas.db.postgres.urls import settings_of
         from cas.s3.bucket import Bucket
+        from cas.s3.store import S3Store
     except ModuleNotFoundError as error:
         message = f"{error.name} is not installed. In the checkout, run: pip install '.[postgres,s3]'"
         raise Invalid("EXTRA_REQUIRED", message) from None
-    return settings_of(database_url) | {"BUCKET": Bucket.at(s3_url)}
+    return settings_of(database_url) | {"STORE": S3Store(Bucket.at(s3_url))}
 
 
 def _local_settings(data_dir: Path) -> dict[str, Any]:
     return {
-        "ENGINE": "cas.sqlite",
+        "ENGINE": "cas.db.sqlite",
         "NAME": str(data_dir / "versioning" / "refs.sqlite"),
         "OPTIONS": {
             "transaction_mode": "IMMEDIATE",

@@ -1,7 +1,6 @@
 """The server's settings. All that an operator may change comes from `SCIENCEDISCOVERY_*` variables."""
 
 from datetime import timedelta
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from django.utils.functional import SimpleLazyObject
@@ -56,8 +55,9 @@ AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = AXES_VERBOSE
 
 INSTALLED_APPS = [
     *config.STORE_APPS,
-    "sciencediscovery.browser",
-    "sciencediscovery.browser.apps.AdminConfig",
+    "sciencediscovery.home",
+    "sciencediscovery.web",
+    "sciencediscovery.web.apps.AdminConfig",
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
@@ -74,23 +74,20 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
-    "sciencediscovery.browser.routing.content_policy",
+    "sciencediscovery.web.pages.routing.content_policy",
     "axes.middleware.AxesMiddleware",
-    "sciencediscovery.health.Outages",
+    "sciencediscovery.server.health.Outages",
 ]
 ROOT_URLCONF = "sciencediscovery.urls"
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-_package = Path(__file__).parent
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
-        # A wheel carries the checkout's `templates` inside the package.
-        "DIRS": [_package / "templates" if (_package / "templates").is_dir() else _package.parent / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["sciencediscovery.browser.templatetags.browser"],
+            "builtins": ["sciencediscovery.web.templatetags.browser"],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
@@ -117,7 +114,7 @@ SPECTACULAR_SETTINGS = {
     "SERVE_INCLUDE_SCHEMA": False,
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
-    "POSTPROCESSING_HOOKS": ["sciencediscovery.api.schema.add_components"],
+    "POSTPROCESSING_HOOKS": ["sciencediscovery.web.rest.schema.add_components"],
 }
 
 LOGGING = {

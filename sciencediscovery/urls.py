@@ -5,12 +5,14 @@ from django.views import defaults
 from django.views.generic import RedirectView
 
 from cas.errors import Error
-from sciencediscovery.api.base import problem
+from sciencediscovery.web.rest.base import problem
 
 urlpatterns = [
-    path("api/", include("sciencediscovery.api.urls")),
+    path("api/v1/projects/<str:project>/", include("cas.api.urls")),
+    path("api/v1/projects/<str:project>/", include("sciencediscovery.exchange.api.urls")),
+    path("api/", include("sciencediscovery.web.rest.urls")),
     path("admin/", admin.site.urls),
-    path("", include("sciencediscovery.health")),
+    path("", include("sciencediscovery.server.health")),
     path("", RedirectView.as_view(pattern_name="admin:index")),
 ]
 

@@ -6,11 +6,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import sciencediscovery as sd
-from sciencediscovery.site import Site
-from tests.harness import Cli, Server
-from tests.services import Services
+from sciencediscovery.store.opening import Store
+from tests.support.harness import Cli, Server
+from tests.support.services import Services
 
-pytest_plugins = ["tests.browsing"]
+pytest_plugins = ["tests.support.browsing"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -65,9 +65,9 @@ def _isolated(django_db_blocker, tmp_path_factory):
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory, _isolated):
     """Migrated once, to be copied."""
-    site = Site(tmp_path_factory.mktemp("empty") / "store")
-    site.close()
-    return site.data_dir
+    store = Store(tmp_path_factory.mktemp("empty") / "store")
+    store.close()
+    return store.data_dir
 
 
 @pytest.fixture(scope="session")
@@ -80,7 +80,7 @@ def services(_isolated):
 @pytest.fixture(scope="session")
 def empty_shared_store(services, tmp_path_factory):
     store = services.new_store(tmp_path_factory.mktemp("empty"))
-    Site(store.scratch).close()
+    Store(store.scratch).close()
     return store
 
 
@@ -116,7 +116,7 @@ def orm(local):
     """The `default` project's row, with the store of `local` as this thread's database."""
     from cas.models import Project
 
-    with local.backend.site.connected():
+    with local.backend.store.connected():
         yield Project.objects.get(name="default")
 
 

@@ -2,7 +2,7 @@
 
 from django.db import models
 
-from cas.fields import RefField
+from cas.db.fields import RefField
 from cas.models import Holding, Project
 from cas.references import StateRef
 

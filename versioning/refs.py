@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from cas import sql
 from cas.blobs import Blob
+from cas.db import sql
 from cas.errors import Conflict, NotFound
 from cas.models import Project
 from cas.objects import Write

@@ -6,8 +6,9 @@ from cas import holdings
 from cas.blobs import Blob
 from cas.models import Project
 from cas.references import Ref, StateRef
-from versioning import kinds, records, refnames, refs
+from versioning import records, refnames, refs
 from versioning.admission import writing
+from versioning.records import kinds
 from versioning.trees.nodes import entries_of
 
 

@@ -1,7 +1,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import cas.fields
+import cas.db.fields
 
 
 class Migration(migrations.Migration):
@@ -43,7 +43,7 @@ class Migration(migrations.Migration):
                 ("kind", models.CharField(max_length=20)),
                 ("summary", models.CharField(max_length=200)),
                 ("status", models.CharField(max_length=9)),
-                ("record", cas.fields.RefField()),
+                ("record", cas.db.fields.RefField()),
                 ("session", models.CharField(blank=True, max_length=200)),
                 ("turn", models.PositiveIntegerField(blank=True, null=True)),
                 ("created_at", models.DateTimeField()),
@@ -91,10 +91,10 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("uid", models.CharField(max_length=64, verbose_name="id")),
                 ("number", models.PositiveIntegerField()),
-                ("content", cas.fields.RefField()),
+                ("content", cas.db.fields.RefField()),
                 (
                     "record",
-                    cas.fields.RefField(
+                    cas.db.fields.RefField(
                         help_text="Its `ArtifactVersion`, which depends on the content and on nothing else."
                     ),
                 ),

@@ -3,7 +3,7 @@ import django.db.models.deletion
 import django.db.models.functions.datetime
 from django.db import migrations, models
 
-import cas.fields
+import cas.db.fields
 
 
 class Migration(migrations.Migration):
@@ -206,7 +206,7 @@ class Migration(migrations.Migration):
                 ("cursor", models.BigIntegerField(default=0, help_text="Where the next attempt goes on.")),
                 ("done", models.PositiveBigIntegerField(default=0)),
                 ("total", models.PositiveBigIntegerField(default=0, help_text="0 while it is not known.")),
-                ("result", cas.fields.QueriedJSONField(blank=True, null=True)),
+                ("result", cas.db.fields.QueriedJSONField(blank=True, null=True)),
                 ("error_code", models.CharField(blank=True, max_length=50)),
                 ("error", models.TextField(blank=True)),
                 ("created_at", models.DateTimeField(auto_now_add=True)),

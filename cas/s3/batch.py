@@ -3,21 +3,19 @@
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
 
 from django.db import Error as DatabaseFailure
 from django.db import connection
 
-from cas import limits, sql
+from cas import limits
 from cas.blobs import CHUNK, Blob, verified, wrong_digest
+from cas.db import sql
 from cas.errors import Damaged, Unavailable
 from cas.references import Ref
 from cas.s3 import uploads
 from cas.s3.bucket import LARGEST, concurrently
+from cas.s3.reader import S3Reader
 from cas.stores import Stored
-
-if TYPE_CHECKING:
-    from cas.s3.store import S3Store
 
 _WAITING_OBJECTS, _WAITING_BYTES = 500, 16 * limits.MIB
 
@@ -30,8 +28,8 @@ WHERE o.digest = ours.digest AND o.pool = ours.pool RETURNING o.key
 
 
 class S3Batch:
-    def __init__(self, store: "S3Store") -> None:
-        self._store = store
+    def __init__(self, reader: S3Reader) -> None:
+        self._reader = reader
         self._id = secrets.token_hex(16)
         self._staged: dict[tuple[str, str], Stored] = {}
         self._waiting: list[Blob] = []
@@ -57,7 +55,7 @@ class S3Batch:
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         ours = {found[:2]: found[3] for ref in refs if (found := self._staged.get((ref.pool, ref.digest)))}
-        return self._store.fetch(refs, ours)
+        return self._reader.fetch(refs, ours)
 
     @contextmanager
     def sealed(self) -> Iterator[None]:
@@ -82,7 +80,7 @@ class S3Batch:
         with suppress(DatabaseFailure, Unavailable):
             spare = self._spare if failure is None else uploads.abandon(self._id)
             if spare and not isinstance(failure, Unavailable):
-                uploads.reap(self._store.bucket, spare)
+                uploads.reap(self._reader.bucket, spare)
 
     def _send_waiting(self) -> None:
         if self._waiting:
@@ -101,10 +99,10 @@ class S3Batch:
         blob, key = task
         ref = blob.ref
         if key == self._staged[ref.pool, ref.digest][3]:
-            self._store.bucket.put_stream(key, blob.chunks(), ref.size)
+            self._reader.bucket.put_stream(key, blob.chunks(), ref.size)
             return None
         try:
-            self._store.open(ref, key).drain()
+            self._reader.open(ref, key).drain()
         except Damaged as error:
             if error.facts["fault"] == "missing":
                 self._gone.append((ref.pool, ref.digest, ref.size, key))

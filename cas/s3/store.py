@@ -1,39 +1,24 @@
-"""The blob store of a bucket. An object's row says which key has its bytes."""
+"""The blob store of a bucket."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
 from itertools import chain
 
-from cas import sql
-from cas.blobs import CHUNK, Blob, checked
+from cas.blobs import CHUNK
+from cas.db import sql
 from cas.errors import Conflict, Damaged, Error, Unavailable
-from cas.references import Ref, make_ref
+from cas.references import make_ref
 from cas.s3 import uploads
 from cas.s3.batch import S3Batch
-from cas.s3.bucket import Bucket, NoSuchKey, concurrently
+from cas.s3.bucket import NoSuchKey, concurrently
+from cas.s3.reader import S3Reader
 from cas.stores import Freed, Stored
 
 _STORE_ID = "store-id"
 
 
-@dataclass(frozen=True)
-class S3Store:
-    bucket: Bucket
-
-    def fetch(self, refs: Sequence[Ref], known: Mapping[tuple[str, str], str] | None = None) -> Iterator[Blob]:
-        """Keys are looked up at once, since the bytes may be read when the database is no longer connected."""
-        keys = dict(known or {})
-        if unknown := list({ref.digest for ref in refs if (ref.pool, ref.digest) not in keys}):
-            rows = sql.query("SELECT pool, digest, key FROM cas_object WHERE digest = ANY(%s)", unknown)
-            keys = {(pool, digest): key for pool, digest, key in rows} | keys
-        return concurrently(lambda ref: self.open(ref, keys.get((ref.pool, ref.digest), "")), refs)
-
-    def open(self, ref: Ref, key: str) -> Blob:
-        """The object `ref`, verified, from `key`. A large one is requested only when it is read."""
-        return checked(ref, self._chunks(ref, key))
-
+class S3Store(S3Reader):
     @contextmanager
     def batch(self) -> Iterator[S3Batch]:
         batch = S3Batch(self)
@@ -111,12 +96,3 @@ class S3Store:
 
     def clear_leftovers(self, *, dry_run: bool) -> Freed:
         return uploads.reap_all(self.bucket, dry_run=dry_run)
-
-    def _chunks(self, ref: Ref, key: str) -> Iterator[bytes]:
-        try:
-            if not key:
-                raise NoSuchKey  # noqa: TRY301
-            yield from self.bucket.get(key)
-        except NoSuchKey:
-            message = f"The bytes of {ref.digest} are gone."
-            raise Damaged("OBJECT_MISSING", message, ref=ref.to_json(), fault="missing") from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from cas import sql
+from cas.db import sql
 from cas.s3.bucket import PART, Bucket
 from cas.stores import Freed, Stored
 

@@ -13,7 +13,7 @@ from cas.models import Project
 from cas.objects import no_project
 from cas.references import sha256
 from sciencediscovery.access.models import Membership, Token
-from sciencediscovery.operations import Role
+from sciencediscovery.protocol import Role
 from versioning.payloads.masking import without_tokens
 
 

@@ -40,6 +40,6 @@ def locked_out(request: HttpRequest, *_context: Any) -> HttpResponse:
         f"Wait {limits.LOCKOUT_MINUTES} minutes, or ask an admin for a new password."
     )
     context = {"title": "Too many failed logins", "error": Forbidden("TOO_MANY_LOGINS", message)}
-    response = render(request, "admin/error.html", context, status=429)
+    response = render(request, "browser/error.html", context, status=429)
     response["Retry-After"] = 60 * limits.LOCKOUT_MINUTES
     return response

@@ -2,7 +2,7 @@ from django.conf import settings
 from django.db import models
 
 from cas.models import Project
-from sciencediscovery.operations import Role
+from sciencediscovery.protocol import Role
 
 PROJECT_ROLES = [(role.value, role.value) for role in Role if role is not Role.OPERATOR]
 

@@ -1,19 +1,49 @@
 """The one place that decides who is calling, and what they may see."""
 
+from dataclasses import dataclass, field
+
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from cas.errors import Unauthenticated
+from cas.errors import Forbidden, Unauthenticated
 from cas.models import Project
 from cas.objects import no_project
 from cas.references import sha256
 from sciencediscovery.access.models import Membership, Token
-from sciencediscovery.handlers import Caller
-from sciencediscovery.operations import Role
+from sciencediscovery.protocol import Role
 
 
-def token_caller(secret: str) -> Caller:
+@dataclass(frozen=True)
+class Rights:
+    """What a token or a user may do: a role in one project, and whether they operate the whole store."""
+
+    name: str
+    own_project: Project | None
+    role: Role | None
+    is_operator: bool = False
+    token: str = field(default="", repr=False)
+
+    @property
+    def project(self) -> Project:
+        if self.own_project is None:
+            raise Forbidden("ROLE_REQUIRED", "This needs a role in a project.")
+        return self.own_project
+
+    def has_role(self, role: Role | None) -> bool:
+        if role is None:
+            return True
+        if role is Role.OPERATOR:
+            return self.is_operator
+        order = list(Role)
+        return self.role is not None and order.index(self.role) >= order.index(role)
+
+    def require(self, role: Role | None) -> None:
+        if not self.has_role(role):
+            raise Forbidden("ROLE_REQUIRED", f"This needs the {role} role.", role=role)
+
+
+def of_token(secret: str) -> Rights:
     token = Token.objects.select_related("project").filter(secret_hash=sha256(secret)).first()
     if not token:
         raise Unauthenticated("TOKEN_INVALID", "This is not a token of this server.")
@@ -22,7 +52,7 @@ def token_caller(secret: str) -> Caller:
     if token.expires_at and token.expires_at <= timezone.now():
         raise Unauthenticated("TOKEN_EXPIRED", "This token has expired.")
     is_operator = token.role == Role.OPERATOR
-    return Caller(
+    return Rights(
         f"token {token.prefix}", token.project, None if is_operator else Role(token.role), is_operator, secret
     )
 
@@ -33,12 +63,12 @@ def visible_projects(user: User, role: Role | None = None) -> QuerySet[Project]:
     return Project.objects.all() if user.is_superuser else Project.objects.filter(**wanted)
 
 
-def user_caller(user: User, project_name: str | None = None) -> Caller:
+def of_user(user: User, project_name: str | None = None) -> Rights:
     """A person in a project. One that they cannot see does not exist."""
     is_operator = user.has_perm("access.operate")
     if project_name is None:
-        return Caller(user.username, None, None, is_operator)
+        return Rights(user.username, None, None, is_operator)
     if not project_name.isprintable() or not (project := visible_projects(user).filter(name=project_name).first()):
         raise no_project(project_name)
     role = Role.MAINTAINER if user.is_superuser else Role(Membership.objects.get(user=user, project=project).role)
-    return Caller(user.username, project, role, is_operator)
+    return Rights(user.username, project, role, is_operator)

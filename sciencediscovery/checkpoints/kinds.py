@@ -11,7 +11,7 @@ A value is held in a *part*, which is one of these:
 from typing import Literal
 
 from cas.references import StateRef
-from versioning.kinds import Value
+from versioning.records.kinds import Value
 
 LEAF = "application/vnd.sciencediscovery.langgraph;type="
 

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from cas import sql
+from cas.db import sql
 from cas.errors import Invalid
 from cas.models import Project
 from cas.references import StateRef, as_state_ref, ref_from_line, sha256
-from sciencediscovery.operations import Page
-from sciencediscovery.operations import checkpoints as ops
+from sciencediscovery.protocol import Page
+from sciencediscovery.protocol import checkpoints as ops
 
 _ROWS = """
 SELECT c.id, n.id, n.thread, n.name, c.name, c.parent, c.record, c.valued, c.replayed, c.is_deleted,

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from django.db.models import Max, QuerySet
 
-from cas import sql
+from cas.db import sql
 from cas.models import Project
 from cas.references import sha256
 from sciencediscovery.checkpoints import reading

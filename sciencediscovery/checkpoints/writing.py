@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from django.db import transaction
 
-from cas import sql
 from cas.blobs import Blob
+from cas.db import sql
 from cas.errors import Conflict, NotFound
 from cas.models import Project
 from cas.objects import Write
@@ -14,10 +14,12 @@ from cas.references import StateRef, sha256
 from sciencediscovery.checkpoints import reading
 from sciencediscovery.checkpoints.kinds import LangGraphCheckpoint, LangGraphWrites
 from sciencediscovery.checkpoints.models import Namespace, ThreadRun
-from sciencediscovery.operations import checkpoints as ops
-from versioning import commits, kinds, records
+from sciencediscovery.protocol import checkpoints as ops
+from versioning import records
 from versioning.admission import writing
 from versioning.models import Run
+from versioning.records import kinds
+from versioning.runs import commits
 
 _PUT = """
 INSERT INTO checkpoints_checkpoint

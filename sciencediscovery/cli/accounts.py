@@ -31,11 +31,11 @@ def on_store(command: Command) -> Command:
     @functools.wraps(command)
     def connected(**arguments: Any) -> Any:
         from sciencediscovery import config
-        from sciencediscovery.site import Site
+        from sciencediscovery.store.opening import Store
 
         if location().url or (config.setting("URL") and not (location().data_dir or config.setting("DATA_DIR"))):
             raise click.UsageError("This verb does not go over REST. Run it on the server's machine, with --data-dir.")
-        return Site(data_dir()).run(lambda: command(**arguments))
+        return Store(data_dir()).run(lambda: command(**arguments))
 
     return connected
 
@@ -87,7 +87,7 @@ def token() -> None:
 def create_token(role: str | None, operator: bool, name: str, days: int | None, as_json: bool) -> None:
     """Create a token and print it. It cannot be shown again."""
     from sciencediscovery.access import accounts
-    from sciencediscovery.operations import Role
+    from sciencediscovery.protocol import Role
 
     if operator and (role or location().project):
         raise click.UsageError("An operator's token has no --project or --role.")
@@ -148,7 +148,7 @@ def create_user(name: str, admin: bool, operator: bool, as_json: bool) -> None:
 def grant(name: str, role: str, as_json: bool) -> None:
     """Give a user a role in a project."""
     from sciencediscovery.access import accounts
-    from sciencediscovery.operations import Role
+    from sciencediscovery.protocol import Role
 
     accounts.set_role(name, chosen := _chosen_project(), Role(role))
     report(

@@ -17,7 +17,7 @@ from sciencediscovery.cli.base import (
 )
 
 if TYPE_CHECKING:
-    from sciencediscovery.operations.artifacts import Lineage, VersionInfo
+    from sciencediscovery.protocol.artifacts import Lineage, VersionInfo
     from sciencediscovery.sdk.project import Project
 
 workspace_option = click.option(
@@ -207,7 +207,7 @@ def export_bundle(
 @location_options
 def verify_bundle(path: str, as_json: bool) -> None:
     """Check a bundle and list every finding. It needs no store."""
-    from sciencediscovery.bundles.archives import verify
+    from sciencediscovery.exchange.bundles.archives import verify
 
     with working(f"Checking {path}"):
         found = verify(path)

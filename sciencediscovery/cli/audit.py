@@ -94,7 +94,7 @@ def show_record(project: "Project", record_id: str) -> None:
 @with_project
 def add_record(project: "Project", kind: str, fields: Any, files: Any, as_json: bool, **place: Any) -> None:
     """Add an audit record. FIELDS is a file with a JSON object, or '-' for standard input."""
-    from versioning import jsontext
+    from versioning.records import jsontext
 
     if not isinstance(given := jsontext.parse(fields.read(), "FIELDS"), dict):
         raise click.UsageError("FIELDS must hold a JSON object.")

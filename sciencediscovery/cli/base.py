@@ -127,7 +127,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 def working(description: str) -> Iterator[Callable[[str], None]]:
     """Show on a terminal that long work goes on. The block may update the text.
 
-    A timer draws it, since a thread would keep `cas.parallel` from using processes.
+    A timer draws it, since a thread would keep `cas.system.parallel` from using processes.
     """
     texts, started = [description], time.monotonic()
 

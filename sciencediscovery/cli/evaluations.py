@@ -8,7 +8,7 @@ from sciencediscovery.cli.base import json_option, main, print_json, print_table
 from sciencediscovery.cli.runs import resolve_run
 
 if TYPE_CHECKING:
-    from sciencediscovery.operations.evaluations import EvaluationInfo
+    from sciencediscovery.protocol.evaluations import EvaluationInfo
     from sciencediscovery.sdk.project import Project
 
 

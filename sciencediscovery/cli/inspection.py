@@ -9,7 +9,7 @@ import click
 from sciencediscovery.cli.base import json_option, main, print_json, print_table, safe, say, with_project, working
 
 if TYPE_CHECKING:
-    from sciencediscovery.operations.inspection import Comparison
+    from sciencediscovery.protocol.inspection import Comparison
     from sciencediscovery.sdk.project import Project
     from versioning.diffs.files import ContentDiff, FileChange, FileSide
     from versioning.diffs.lines import TextDiff

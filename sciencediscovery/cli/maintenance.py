@@ -22,7 +22,7 @@ from sciencediscovery.cli.base import (
 )
 
 if TYPE_CHECKING:
-    from sciencediscovery.operations.maintenance import Damage, JobInfo
+    from sciencediscovery.protocol.maintenance import Damage, JobInfo
     from sciencediscovery.sdk.project import Project
 
 _no_wait = click.option("--no-wait", is_flag=True, help="Only queue the job, for a server's worker, and print it.")

@@ -19,7 +19,7 @@ def move(as_json: bool) -> None:
 
     from cas.errors import Invalid, NotFound
     from sciencediscovery import config
-    from sciencediscovery.site import Site
+    from sciencediscovery.store.opening import Store
 
     if not config.is_shared():
         raise Invalid(
@@ -28,10 +28,10 @@ def move(as_json: bool) -> None:
     if not (data_dir() / "versioning" / "store-id").exists():
         raise NotFound("STORE_NOT_FOUND", f"{data_dir()} holds no store. Give a data directory with --data-dir.")
     with tempfile.TemporaryDirectory() as scratch, working("Moving") as progress:
-        site = Site(Path(scratch), prepared=False)
-        from sciencediscovery import moving  # models need Django set up
+        store = Store(Path(scratch), prepared=False)
+        from sciencediscovery.store import moving  # models need Django set up
 
-        done = site.run(lambda: moving.move(data_dir(), progress))
+        done = store.run(lambda: moving.move(data_dir(), progress))
     lines = [
         "This store was moved before, so nothing was copied."
         if done.was_moved_before

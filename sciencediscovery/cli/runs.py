@@ -9,8 +9,8 @@ import click
 from sciencediscovery.cli.base import json_option, main, print_json, print_table, report, say, with_project, working
 
 if TYPE_CHECKING:
-    from sciencediscovery.operations.objects import Resolved
-    from sciencediscovery.operations.runs import TurnDetail
+    from sciencediscovery.protocol.objects import Resolved
+    from sciencediscovery.protocol.runs import TurnDetail
     from sciencediscovery.sdk.project import Project
     from sciencediscovery.sdk.run import Run
 
@@ -20,7 +20,7 @@ _SHOWN_CHARACTERS = 2_000
 def resolve_run(project: "Project", target: str) -> tuple[str, "Resolved"]:
     """The whole id of the run that `target` means."""
     from cas.errors import NotFound
-    from sciencediscovery.operations.objects import ResolveTarget
+    from sciencediscovery.protocol.objects import ResolveTarget
 
     found = project.backend.call(ResolveTarget(target))
     if found.run is None:
@@ -88,8 +88,8 @@ def log(project: "Project", run: str, as_json: bool) -> None:
 @with_project
 def show(project: "Project", target: str, as_json: bool) -> None:
     """Show a turn, a record or what an object is. With --json, a turn comes whole."""
-    from sciencediscovery.operations.objects import GetRecord, ResolveTarget
-    from sciencediscovery.operations.runs import GetTurn
+    from sciencediscovery.protocol.objects import GetRecord, ResolveTarget
+    from sciencediscovery.protocol.runs import GetTurn
 
     found = project.backend.call(ResolveTarget(target))
     if found.run and found.turn is not None:
@@ -106,7 +106,7 @@ def show(project: "Project", target: str, as_json: bool) -> None:
 
 
 def _turn_text(run: str, turn: "TurnDetail") -> str:
-    from versioning import dialects
+    from versioning.conversations import dialects
 
     said = "\n".join(filter(None, map(dialects.text_of, dialects.reply_messages(turn.model_result))))
     lines = [
@@ -147,7 +147,7 @@ def _indented(value: Any) -> str:
 @with_project
 def fork(project: "Project", target: str, directory: str, behavior: str | None, as_json: bool) -> None:
     """Start a run from the end of a turn, with its files in DIR. A runner takes it up with `resume`."""
-    from versioning import jsontext
+    from versioning.records import jsontext
 
     run, found = resolve_run(project, target)
     other = None if behavior is None else jsontext.parse(behavior, "--behavior")

@@ -32,7 +32,7 @@ _verify_every = click.option(
 @data_dir_option
 def serve(bind: str, workers: int, demo: bool, verify_every: float) -> None:
     """Serve the API and the browser. The first time, create the store and its admin."""
-    from sciencediscovery import serve as server
+    from sciencediscovery.server import serve as server
 
     if not (address := re.fullmatch(r"(?:\[?(.*?)\]?:)?([0-9]{1,5})", bind)) or int(address[2]) >= 2**16:
         raise click.BadParameter("expected HOST:PORT, such as 127.0.0.1:8000", param_hint="--bind")
@@ -54,9 +54,9 @@ def serve(bind: str, workers: int, demo: bool, verify_every: float) -> None:
 def worker(verify_every: float, supervised: bool) -> None:
     """Run queued jobs until stopped. `serve` starts one of these by itself."""
     parent = os.getppid() if supervised else None
-    from sciencediscovery.site import Site
+    from sciencediscovery.store.opening import Store
 
-    site = Site(data_dir())
-    from sciencediscovery.maintenance.worker import work
+    store = Store(data_dir())
+    from sciencediscovery.server.worker import work
 
-    work(site, verify_days=verify_every, parent=parent)
+    work(store, verify_days=verify_every, parent=parent)

@@ -39,7 +39,7 @@ def adopt(as_json: bool) -> None:
     """Take over a data directory that the original system wrote, in place. Exits with 1 if it finds damage."""
     from sciencediscovery import config
     from sciencediscovery.access.accounts import get_project
-    from versioning import adoption
+    from sciencediscovery.maintenance import adoption
 
     project = get_project(location().project or config.setting("PROJECT") or config.DEFAULT_PROJECT)
     with working("Adopting") as progress:
@@ -62,7 +62,7 @@ def adopt(as_json: bool) -> None:
 @on_store
 def backup(destination: Path, as_json: bool) -> None:
     """Copy the store to DEST while it is in use, or update an earlier copy. Exits with 1 if it finds damage."""
-    from versioning.backup import back_up
+    from sciencediscovery.maintenance.backup import back_up
 
     with working("Backing up") as progress:
         done = back_up(data_dir(), destination, progress)

@@ -11,7 +11,8 @@ from sciencediscovery.demo import script
 
 
 class Tools:
-    def __init__(self, turn: sd.Turn, workspace: Path) -> None:
+    def __init__(self, run: sd.Run, turn: sd.Turn, workspace: Path) -> None:
+        self._run = run
         self._turn = turn
         self._workspace = workspace
 
@@ -30,7 +31,7 @@ class Tools:
     def delegate(self, task: str) -> str:
         """Have a subagent work on a copy of the data."""
         copy = shutil.copytree(self._workspace / "data", self._workspace.parent / "checker" / "data").parent
-        with self._turn.run.subagent("checker", workspace=copy, behavior={"model": script.MODEL}) as child:
+        with self._run.subagent("checker", workspace=copy, behavior={"model": script.MODEL}) as child:
             return work(child, copy, script.CHECKER, [{"role": "user", "content": task}])
 
     def publish(self, path: str, inputs: list[str]) -> str:
@@ -76,7 +77,7 @@ def work(run: sd.Run, workspace: Path, lines: list[script.Line], messages: list[
             turn.model_result(reply := script.reply(lines, turn.index, request))
             messages.append(message := reply["choices"][0]["message"])
             for call in message.get("tool_calls", []):
-                result = turn.run_tool(call, getattr(Tools(turn, workspace), call["function"]["name"]))
+                result = turn.run_tool(call, getattr(Tools(run, turn, workspace), call["function"]["name"]))
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
             turn.state["files"] = sorted(path.name for path in workspace.iterdir() if path.is_file())
         if "tool_calls" not in message:

@@ -1,4 +1,1 @@
-"""Runs as OCI image layouts.
-
-`contents` is the store's end, and needs Django. The rest runs wherever the files are, over any backend.
-"""
+"""Moving runs and artifacts in and out: OCI layouts, bundles and transcripts."""

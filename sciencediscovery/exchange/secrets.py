@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from cas.errors import Conflict
-from versioning import jsontext
 from versioning.payloads.masking import Masker
+from versioning.records import jsontext
 
 _OVERLAP = 1_024
 _LISTED = 20

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from cas.blobs import shown
 from cas.errors import Error, file_errors
-from sciencediscovery.operations.objects import Upload
-from sciencediscovery.sdk.backend import Connected
-from sciencediscovery.sdk.outbox import Outbox
-from sciencediscovery.sdk.workspaces import Captured, Directory, PathLike
+from sciencediscovery.protocol.backend import ProjectConnection
+from sciencediscovery.protocol.objects import Upload
+from sciencediscovery.recording.outbox import Outbox
+from sciencediscovery.recording.workspaces import Captured, Directory, PathLike
 
 logger = logging.getLogger("sciencediscovery")
 
@@ -30,7 +30,7 @@ class StampedVersion(int):
 
 
 class Snapshots:
-    def __init__(self, project: Connected, path: PathLike, exclude: Sequence[str], *, trust_stat: bool) -> None:
+    def __init__(self, project: ProjectConnection, path: PathLike, exclude: Sequence[str], *, trust_stat: bool) -> None:
         self._project, self._backend = project, project.backend
         self._exclude, self._trust_stat = [exclude] if isinstance(exclude, str) else list(exclude), trust_stat
         self._directory = Directory(project, path, exclude=exclude, trust_stat=trust_stat)

@@ -10,8 +10,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from sciencediscovery.checkpoints.kinds import LangGraphCheckpoint, LangGraphWrites, Written
 from sciencediscovery.langgraph.decoding import Decoder, ObjectCache
-from sciencediscovery.operations.checkpoints import FindCheckpoints, GetAncestry, StoredCheckpoint
-from sciencediscovery.sdk.backend import Backend
+from sciencediscovery.protocol.backend import Backend
+from sciencediscovery.protocol.checkpoints import FindCheckpoints, GetAncestry, StoredCheckpoint
 
 _KEPT = "".join(chr(code) for code in range(32, 127) if chr(code) != "%")
 

@@ -26,17 +26,17 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from cas import limits
 from cas.errors import Error, Invalid, NotFound
 from sciencediscovery.langgraph.decoding import ObjectCache
+from sciencediscovery.langgraph.display import has_more_to_do
 from sciencediscovery.langgraph.files import Snapshots, StampedVersion
-from sciencediscovery.langgraph.lanes import Lane, Lanes
-from sciencediscovery.langgraph.readable import has_more_to_do
+from sciencediscovery.langgraph.namespace_writer import NamespaceWriter, NamespaceWriters
 from sciencediscovery.langgraph.reader import Reader, escaped
 from sciencediscovery.langgraph.timeline import Setting
-from sciencediscovery.operations import checkpoints as ops
+from sciencediscovery.protocol import checkpoints as ops
+from sciencediscovery.recording.run_state import Child
+from sciencediscovery.recording.workspaces import Directory, PathLike
 from sciencediscovery.sdk.harness import harness_build
 from sciencediscovery.sdk.project import Project
-from sciencediscovery.sdk.states import Child
-from sciencediscovery.sdk.workspaces import Directory, PathLike
-from versioning.jsontext import printable
+from versioning.records.jsontext import printable
 
 _TRIES = 4
 _STEPS_WITH_CHILDREN = 1_000
@@ -68,7 +68,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._setting = Setting(project.backend, agent, harness_build(None), project.secrets)
         self._snapshots = None if workspace is None else Snapshots(project, workspace, exclude, trust_stat=trust_stat)
         self._cache = ObjectCache(project.backend)
-        self._lanes = Lanes()
+        self._lanes = NamespaceWriters()
         # The subgraphs of steps in progress, by thread, namespace and the checkpoint that the step began at.
         self._children: dict[tuple[str, str, str | None], dict[str, Child]] = {}
         self._children_lock = threading.Lock()
@@ -249,10 +249,12 @@ class Checkpointer(BaseCheckpointSaver[int]):
         """Made anew, since LangGraph copies a checkpointer to give it a stricter serialiser."""
         return Reader(self.project.backend, self.serde, self._cache)
 
-    def _lane(self, key: tuple[str, str]) -> AbstractContextManager[Lane]:
-        return self._lanes.using(key, lambda: Lane(self._setting, self.serde, self._cache, *key, runs=self._runs))
+    def _lane(self, key: tuple[str, str]) -> AbstractContextManager[NamespaceWriter]:
+        return self._lanes.using(
+            key, lambda: NamespaceWriter(self._setting, self.serde, self._cache, *key, runs=self._runs)
+        )
 
-    def _tell_parent(self, key: tuple[str, str], lane: Lane, checkpoint: Checkpoint, metadata: Any) -> None:
+    def _tell_parent(self, key: tuple[str, str], lane: NamespaceWriter, checkpoint: Checkpoint, metadata: Any) -> None:
         """Have the step that runs this subgraph link its run."""
         parents = metadata.get("parents")
         if not (lane.timeline and key[1] and isinstance(parents, dict)):

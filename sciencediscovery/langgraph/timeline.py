@@ -12,18 +12,19 @@ from langgraph.checkpoint.serde.types import TASKS
 from cas.blobs import Blob
 from cas.errors import NotFound
 from cas.references import Ref, StateRef, sha256
-from sciencediscovery.langgraph import readable
-from sciencediscovery.langgraph.readable import Json
-from sciencediscovery.operations import Operation, objects, runs
-from sciencediscovery.operations.checkpoints import Position, Shown
-from sciencediscovery.sdk.backend import Backend
-from sciencediscovery.sdk.recorder import Recorder
-from sciencediscovery.sdk.states import Child
-from sciencediscovery.sdk.workspaces import Captured, StoredTree
-from versioning import dialects, kinds
+from sciencediscovery.langgraph import display
+from sciencediscovery.langgraph.display import Json
+from sciencediscovery.protocol import Operation, objects, runs
+from sciencediscovery.protocol.backend import Backend
+from sciencediscovery.protocol.checkpoints import Position, Shown
+from sciencediscovery.recording.recorder import Recorder
+from sciencediscovery.recording.run_state import Child
+from sciencediscovery.recording.workspaces import Captured, StoredTree
+from versioning.conversations import dialects
 from versioning.payloads import sequences
 from versioning.payloads.masking import Masker
 from versioning.payloads.writer import NewSlot, PayloadWriter
+from versioning.records import kinds
 
 RECONSTRUCTED = kinds.Fidelity(
     "model-input",
@@ -130,12 +131,12 @@ class Timeline:
         ran = [node for node, versions in moment.versions_seen.items() if versions != seen.get(node, {})]
         nodes = [node for node in dict.fromkeys(ran + self.moment.sent_to) if not node.startswith("__")]
         source = metadata.get("source")
-        is_turn = source == "update" or (source == "loop" and (bool(nodes) or readable.START not in ran))
+        is_turn = source == "update" or (source == "loop" and (bool(nodes) or display.START not in ran))
         shown = Shown("completed" if is_last else "running")
         if is_turn or self.position.run is None:
             recorder = self._recorder_here(shown, files, has_lost=has_lost)
             if is_turn:
-                about = {"checkpoint_id": moment.id, "step": readable.shown(metadata.get("step")), "nodes": nodes}
+                about = {"checkpoint_id": moment.id, "step": display.shown(metadata.get("step")), "nodes": nodes}
                 shown.children = [child.id for child in children]
                 shown.step = self._add_turn(recorder, moment, about, files, children)
         self.moment, self.files = moment, files.tree if files else None
@@ -184,9 +185,9 @@ class Timeline:
         self, recorder: Recorder, moment: Moment, about: Json, files: Captured | None, children: list[Child]
     ) -> StateRef:
         recorder.payloads.masker.refresh()
-        history, reply, results = readable.exchange(self.moment.messages, moment.messages)
+        history, reply, results = display.exchange(self.moment.messages, moment.messages)
         recorder.labels = [RECONSTRUCTED, *(files.fidelity if files else [])]
-        recorder.belongings.state = self.moment.state
+        recorder.run_state.state = self.moment.state
         if self.files:
             recorder.workspace = StoredTree(self.files)
         slot = self._history.update(recorder.payloads, history)
@@ -209,7 +210,7 @@ class Timeline:
             attempt.add_result(call, content, is_error=is_error)
         for child in children:
             recorder.link(attempt, child)
-        recorder.belongings.state = {**moment.state, _ABOUT: about}
+        recorder.run_state.state = {**moment.state, _ABOUT: about}
         if files:
             recorder.workspace = StoredTree(files.tree)
         return recorder.commit(attempt)

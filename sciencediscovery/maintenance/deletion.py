@@ -6,17 +6,19 @@ import msgspec
 
 from artifacts import audit, catalog
 from artifacts.models import Version
-from cas import holdings, sql
+from cas import holdings
+from cas.db import sql
 from cas.errors import NotFound
-from cas.models import AuditEntry, Pin, Project
+from cas.models import OperatorLogEntry, Pin, Project
 from cas.references import StateRef
 from sciencediscovery.config import DEFAULT_PROJECT
 from sciencediscovery.maintenance import impact
-from sciencediscovery.operations.maintenance import Deletable, Deleted
-from versioning import refnames, refs, runs
+from sciencediscovery.maintenance.adoption import heads
+from sciencediscovery.protocol.maintenance import Deletable, Deleted
+from versioning import refnames, refs
 from versioning.admission import writing
-from versioning.adoption import heads
 from versioning.models import LiveRef, RefEntry, Run
+from versioning.runs import queries
 
 
 def delete(project: Project, kind: Deletable, name: str, *, actor: str, key: str | None = None) -> Deleted:
@@ -29,25 +31,25 @@ def delete(project: Project, kind: Deletable, name: str, *, actor: str, key: str
         "key": key or "",
     }
     with writing(project):
-        if key and (earlier := AuditEntry.objects.filter(**entry).first()):
+        if key and (earlier := OperatorLogEntry.objects.filter(**entry).first()):
             return msgspec.convert(earlier.details, Deleted)
         deleted = _DELETERS[kind](project, name)
-        AuditEntry.objects.create(**entry, details=msgspec.to_builtins(deleted))
+        OperatorLogEntry.objects.create(**entry, details=msgspec.to_builtins(deleted))
         return deleted
 
 
 def _delete_run(project: Project, name: str) -> Deleted:
-    return Deleted("run", name, [name], held_by=sorted(_drop(runs.get_run(project, name))))
+    return Deleted("run", name, [name], held_by=sorted(_drop(queries.get_run(project, name))))
 
 
 def _delete_session(project: Project, session: str) -> Deleted:
     """Its runs and audit records. The artifacts that it made stay."""
-    names = list(runs.runs_of(project).filter(session=session).order_by("-pk").values_list("name", flat=True))
+    names = list(queries.runs_of(project).filter(session=session).order_by("-pk").values_list("name", flat=True))
     audit_records = audit.delete_session(project, session)
     # No session at all is stored as the empty one, which is not for deleting.
     if not session or not (names or audit_records):
         raise NotFound("SESSION_NOT_FOUND", f"This project has no run or audit record of a session {session!r}.")
-    holders = {holder for name in names for holder in _drop(runs.get_run(project, name))}
+    holders = {holder for name in names for holder in _drop(queries.get_run(project, name))}
     return Deleted("session", session, names, audit_records=audit_records, held_by=sorted(holders.difference(names)))
 
 
@@ -59,7 +61,7 @@ def _delete_project(project: Project, name: str) -> Deleted:
     """With its tokens and memberships. The default project always exists, so it comes back empty."""
     if name != project.name:
         raise NotFound("PROJECT_NOT_FOUND", f"This is project {project.name}, not {name!r}.")
-    names = list(runs.runs_of(project).values_list("name", flat=True))
+    names = list(queries.runs_of(project).values_list("name", flat=True))
     deleted = Deleted("project", name, names, versions=Version.objects.filter(project=project).count())
     Pin.objects.filter(holding__project=project).delete()
     # The ORM would load every holding. Foreign keys are checked at the commit, when the roots have gone too.
@@ -103,7 +105,7 @@ def _heirs(run: Run, steps: list[StateRef]) -> set[str]:
 
 def _hand_over(fork: Run) -> None:
     """Give a fork its own rows and attempts for the turns that it inherits. Its start holds their records already."""
-    inherited = list(runs.turns_of(fork).exclude(run=fork).select_related("run"))
+    inherited = list(queries.turns_of(fork).exclude(run=fork).select_related("run"))
     renamed = {
         name(turn.run.name, turn.turn): name(fork.name, turn.turn)
         for turn in inherited

@@ -14,18 +14,20 @@ import msgspec
 from django.db.models import QuerySet
 
 from artifacts.models import Version
-from cas import links
+from cas import record_headers
 from cas.blobs import Blob, shown
 from cas.errors import Damaged, Error
 from cas.models import CorruptionReport, Holding, Project
 from cas.objects import current_store
 from cas.references import RECORD, Ref, make_ref
-from sciencediscovery.handlers import from_row
+from sciencediscovery.maintenance import collection
 from sciencediscovery.maintenance import scope as scopes
-from sciencediscovery.operations.maintenance import AffectedVersion, Damage, Impact
-from versioning import collection, records, runs
-from versioning.collection import Held
+from sciencediscovery.maintenance.collection import Held
+from sciencediscovery.protocol import from_row
+from sciencediscovery.protocol.maintenance import AffectedVersion, Damage, Impact
+from versioning import records
 from versioning.models import LiveRef, RefEntry, Run
+from versioning.runs import queries
 from versioning.trees.nodes import Directory, File, entries_of
 
 _AT_ONCE = 2_000
@@ -114,7 +116,7 @@ class _Trace:
 
     def _inherit(self, held: Held, content: bytes | None) -> None:
         try:
-            record = links.of(content or self._store.read(held.stored))
+            record = record_headers.parse(content or self._store.read(held.stored))
         except (Damaged, msgspec.DecodeError):  # It has a report of its own.
             return
         address = held.pool, held.digest
@@ -156,7 +158,7 @@ class _Trace:
         for name, mask in sorted(by_ref.items()):
             for impact in self._each(mask):
                 impact.refs.append(name)
-        for run in runs.runs_of(self._project).order_by("pk").iterator():
+        for run in queries.runs_of(self._project).order_by("pk").iterator():
             # An adopted run has no head ref of its own.
             if mask := by_run[run.name] | self._mask(run.start) | self._mask(run.head):
                 self._name_turns(run, mask)
@@ -165,7 +167,7 @@ class _Trace:
         return self._below.get((ref.pool, ref.digest), 0) if ref else 0
 
     def _name_turns(self, run: Run, mask: int) -> None:
-        for turn, step in runs.turns_of(run).values_list("turn", "step"):
+        for turn, step in queries.turns_of(run).values_list("turn", "step"):
             mask |= (own := self._own.get((step.pool, step.digest), 0))  # A lost step hides those before it.
             for impact in self._each(own):
                 impact.turns.setdefault(run.name, []).append(turn)

@@ -3,15 +3,15 @@
 from django.db.models import Exists, OuterRef, QuerySet
 
 from cas.errors import Forbidden
-from cas.models import AuditEntry, Job, Project
-from sciencediscovery.handlers import Caller
-from sciencediscovery.operations import Role
+from cas.models import Job, OperatorLogEntry, Project
+from sciencediscovery.access.rights import Rights
+from sciencediscovery.protocol import Role
 
 # None is the whole store.
 Scope = QuerySet[Project] | None
 
 
-def of(caller: Caller) -> Scope:
+def of(caller: Rights) -> Scope:
     if caller.is_operator:
         return None
     if caller.own_project:
@@ -32,10 +32,10 @@ def jobs(scope: Scope) -> QuerySet[Job]:
     return found if scope is None else found.filter(project__in=scope)
 
 
-def audit_entries(scope: Scope) -> QuerySet[AuditEntry]:
+def log_entries(scope: Scope) -> QuerySet[OperatorLogEntry]:
     if scope is None:
-        return AuditEntry.objects.all()
+        return OperatorLogEntry.objects.all()
     # Not those of an earlier project that had the same name.
-    return AuditEntry.objects.filter(
+    return OperatorLogEntry.objects.filter(
         Exists(scope.filter(name=OuterRef("project_name"), created_at__lt=OuterRef("created_at")))
     )

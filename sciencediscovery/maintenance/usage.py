@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from django.db.models import Count, Exists, OuterRef, Sum
 
-from cas import damage, sql
+from cas import damage
+from cas.db import sql
 from cas.errors import Damaged, Invalid, NotFound
 from cas.jobs import ACTIVE
 from cas.models import Holding, Job, Object, Project
@@ -13,7 +14,7 @@ from cas.objects import ProjectObjects
 from cas.references import POOLS, Ref
 from sciencediscovery.maintenance import scope as scopes
 from sciencediscovery.maintenance.scope import Scope
-from sciencediscovery.operations.maintenance import PoolSize, ProjectSize, Storage
+from sciencediscovery.protocol.maintenance import PoolSize, ProjectSize, Storage
 from versioning.models import Turn
 from versioning.trees.nodes import Directory, File
 from versioning.trees.reader import TreeReader

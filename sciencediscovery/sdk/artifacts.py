@@ -12,15 +12,15 @@ import msgspec
 from cas.blobs import Blob, blob_of, read_object
 from cas.errors import Forbidden, Invalid, file_errors
 from cas.references import DataRef
-from sciencediscovery.operations import artifacts as ops
-from sciencediscovery.operations import every, parse
-from sciencediscovery.operations.recording import FileSpec
-from sciencediscovery.sdk.backend import Connected
-from sciencediscovery.sdk.folders import Folder
-from sciencediscovery.sdk.outbox import Outbox
-from sciencediscovery.sdk.workspaces import PathLike
-from versioning.descriptors import Chip, Kind, Origin
+from sciencediscovery.protocol import artifacts as ops
+from sciencediscovery.protocol import every, parse
+from sciencediscovery.protocol.backend import ProjectConnection
+from sciencediscovery.protocol.recording import FileSpec
+from sciencediscovery.recording.outbox import Outbox
+from sciencediscovery.recording.workspaces import PathLike
+from sciencediscovery.sdk.workspace_files import Folder
 from versioning.payloads.masking import Masker
+from versioning.records.descriptors import Chip, Kind, Origin
 from versioning.trees.lock import workspace_lock
 
 # Set for a command that runs under `exec`, so that what it declares is linked to that execution.
@@ -64,7 +64,7 @@ class Options(TypedDict, total=False):
 class Artifacts:
     """`project.artifacts`."""
 
-    def __init__(self, project: Connected) -> None:
+    def __init__(self, project: ProjectConnection) -> None:
         self._project = project
         self._backend = project.backend
 

@@ -9,12 +9,12 @@ import msgspec
 
 from cas.blobs import Blob
 from cas.references import Ref
-from sciencediscovery import siblings
-from sciencediscovery.operations import Operation, Result, Role, parse
+from sciencediscovery import name_clashes
+from sciencediscovery.protocol import Operation, Result, Role, parse
 
 if TYPE_CHECKING:
-    from sciencediscovery.handlers import Caller
-    from sciencediscovery.site import Site
+    from sciencediscovery.store.opening import Store
+    from sciencediscovery.web.caller import Caller
 
 T = TypeVar("T")
 
@@ -38,25 +38,25 @@ class EmbeddedBackend:
         """Be the worker of one job, unless another has taken it. Returns whether we were."""
 
         def perform() -> bool:
-            from sciencediscovery.maintenance.running import perform_one
+            from sciencediscovery.maintenance.job_runner import perform_one
 
             return perform_one(number, watcher)
 
-        return self.site.run(perform)
+        return self.store.run(perform)
 
     def run(self, work: Callable[["Caller"], T]) -> T:
-        return self.site.run(lambda: work(self._caller))
+        return self.store.run(lambda: work(self._caller))
 
     @cached_property
-    def site(self) -> "Site":
-        siblings.require("artifacts")
-        from sciencediscovery.site import Site
+    def store(self) -> "Store":
+        name_clashes.require("artifacts")
+        from sciencediscovery.store.opening import Store
 
-        return Site(self._data_dir)
+        return Store(self._data_dir)
 
     @cached_property
     def _caller(self) -> "Caller":
         from sciencediscovery.access.accounts import get_project
-        from sciencediscovery.handlers import Caller
+        from sciencediscovery.web.caller import Caller
 
         return Caller("local", get_project(self.project), Role.MAINTAINER, is_operator=True)

@@ -16,20 +16,21 @@ from cas.blobs import CHUNK, blob_of, blob_of_file, read_object, shown
 from cas.errors import Conflict, Error, Invalid, file_errors
 from cas.references import TEXT, DataRef, Ref, as_state_ref
 from sciencediscovery import config
-from sciencediscovery.operations import parse
-from sciencediscovery.operations.artifacts import GetVersion
-from sciencediscovery.operations.audit import RecordAudit
-from sciencediscovery.operations.runs import GetRun
+from sciencediscovery.protocol import parse
+from sciencediscovery.protocol.artifacts import GetVersion
+from sciencediscovery.protocol.audit import RecordAudit
+from sciencediscovery.protocol.backend import Backend, ProjectConnection
+from sciencediscovery.protocol.runs import GetRun
+from sciencediscovery.recording.outbox import Outbox
+from sciencediscovery.recording.workspaces import PathLike
 from sciencediscovery.sdk import processes
 from sciencediscovery.sdk.artifacts import EXECUTION_VARIABLE, VersionsLike, targets_of
-from sciencediscovery.sdk.audit import Contents, untagged
-from sciencediscovery.sdk.backend import Backend, Connected
-from sciencediscovery.sdk.folders import Folder
-from sciencediscovery.sdk.outbox import Outbox
-from sciencediscovery.sdk.workspaces import PathLike
-from versioning import audits
-from versioning.descriptors import moment
+from sciencediscovery.sdk.audit import untagged
+from sciencediscovery.sdk.workspace_files import Folder
+from versioning.payloads.audit_fields import AuditFields
 from versioning.payloads.masking import SHORTEST_SECRET, Masker, secret_in
+from versioning.records import audits
+from versioning.records.descriptors import moment
 from versioning.trees.lock import without_workspace_lock
 
 Command = str | Sequence[PathLike]
@@ -77,7 +78,7 @@ class Executed:
         return read_object(self._backend, self.fields.stderr).decode(errors="backslashreplace")
 
 
-def _location(project: Connected) -> dict[str, str]:
+def _location(project: ProjectConnection) -> dict[str, str]:
     """Variables that lead a command's own calls to this project, whatever the inherited ones say.
 
     A command may be a model's code, so it gets no token that the environment did not already offer it.
@@ -95,7 +96,7 @@ class Execution:
     The workspace is not locked while the command runs: it may itself declare, materialize or take a snapshot.
     """
 
-    def __init__(self, project: Connected, command: Command, workspace: PathLike, options: Options) -> None:
+    def __init__(self, project: ProjectConnection, command: Command, workspace: PathLike, options: Options) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
             raise Invalid("INVALID_REQUEST", f"`execute` has no option {min(unknown)!r}.")
         self._argv = ["/bin/sh", "-c", command] if isinstance(command, str) else [os.fsdecode(word) for word in command]
@@ -116,7 +117,7 @@ class Execution:
         given = {name: secret for name, value in options.get("env", {}).items() if (secret := secret_in(name, value))}
         self._masker = Masker(project.secrets | given)
         self._outbox = Outbox(self._backend)
-        self._contents = Contents(self._outbox.add, self._masker)
+        self._contents = AuditFields(self._outbox.add, self._masker)
 
     def perform(self) -> Executed:
         uid, exclude, echo = str(self._operation.id), self._options.get("exclude", ()), self._options.get("echo", True)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from cas.errors import file_errors
 from cas.references import digest_of, sha256_file
-from sciencediscovery.sdk.workspaces import PathLike
-from versioning import jsontext
-from versioning.kinds import HarnessBuild
+from sciencediscovery.recording.workspaces import PathLike
+from versioning.records import jsontext
+from versioning.records.kinds import HarnessBuild
 
 
 def harness_build(sources: Sequence[PathLike] | PathLike | None) -> HarnessBuild:

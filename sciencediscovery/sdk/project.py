@@ -3,17 +3,17 @@
 import os
 
 from sciencediscovery import config
-from sciencediscovery.sdk.catalog import Catalog
 from sciencediscovery.sdk.embedded import EmbeddedBackend
-from sciencediscovery.sdk.evaluation import Evaluating
-from sciencediscovery.sdk.exchange import Exchange
-from sciencediscovery.sdk.inspection import Inspection
-from sciencediscovery.sdk.maintenance import Maintenance
-from sciencediscovery.sdk.objects import Objects
-from sciencediscovery.sdk.recording import Recording
+from sciencediscovery.sdk.methods.catalog import Catalog
+from sciencediscovery.sdk.methods.evaluations import Evaluations
+from sciencediscovery.sdk.methods.exchange import Exchange
+from sciencediscovery.sdk.methods.inspection import Inspection
+from sciencediscovery.sdk.methods.maintenance import Maintenance
+from sciencediscovery.sdk.methods.objects import Objects
+from sciencediscovery.sdk.methods.runs import Runs
 
 
-class Project(Objects, Recording, Catalog, Inspection, Exchange, Evaluating, Maintenance):
+class Project(Objects, Runs, Catalog, Inspection, Exchange, Evaluations, Maintenance):
     """One project of a store. Each base class holds the methods of one subject."""
 
 

@@ -18,10 +18,10 @@ from cas import framing, limits
 from cas.blobs import Blob, checked
 from cas.errors import Error, Invalid, Unavailable
 from cas.references import Ref
-from sciencediscovery import config, problems
-from sciencediscovery.operations import Operation, Result, parse, result_type
-from sciencediscovery.operations.objects import CheckObject, Download, WhoAmI
-from versioning import jsontext
+from sciencediscovery import config
+from sciencediscovery.protocol import Operation, Result, parse, problems, result_type
+from sciencediscovery.protocol.objects import CheckObject, Download, WhoAmI
+from versioning.records import jsontext
 
 _TRY_AGAIN = (429, 502, 503, 504)
 # An address that has never answered is more likely mistyped than restarting.

@@ -5,23 +5,22 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, cast
 
 from cas.errors import Conflict, Error, Invalid, Unavailable
 from cas.references import StateRef
-from sciencediscovery.operations.artifacts import Outcome, VersionInfo
-from sciencediscovery.operations.audit import AuditInfo
-from sciencediscovery.operations.runs import GetRun
+from sciencediscovery.protocol.artifacts import Outcome, VersionInfo
+from sciencediscovery.protocol.audit import AuditInfo
+from sciencediscovery.protocol.runs import GetRun
+from sciencediscovery.recording.attempt import Attempt, normal_call, now
+from sciencediscovery.recording.run_state import Child
+from sciencediscovery.recording.workspaces import PathLike
 from sciencediscovery.sdk import artifacts, executions
-from sciencediscovery.sdk.attempt import Attempt, normal_call, now
-from sciencediscovery.sdk.states import Child
-from sciencediscovery.sdk.workspaces import PathLike
+from sciencediscovery.sdk.audit import Audit
+from sciencediscovery.sdk.open_run import OpenRun
 from versioning import records
-from versioning.jsontext import printable
-from versioning.kinds import AgentStateSnapshot
-
-if TYPE_CHECKING:
-    from sciencediscovery.sdk.run import Run
+from versioning.records.jsontext import printable
+from versioning.records.kinds import AgentStateSnapshot
 
 T = TypeVar("T")
 
@@ -32,11 +31,12 @@ class Turn:
     Its methods may be called from several threads at once.
     """
 
-    def __init__(self, run: "Run", request: Any, transcript: list[Any] | None) -> None:
+    def __init__(self, run: OpenRun, request: Any, transcript: list[Any] | None) -> None:
         self.run = run
         self.index = run.turns
         self.step: StateRef | None = None  # Once committed.
         self._recorder = run.recorder
+        self._artifacts = artifacts.Artifacts(run.project)
         self._request = request
         self._transcript = transcript
         self._open: Attempt | None = None
@@ -90,20 +90,20 @@ class Turn:
     def reveal_tool(self, name: str) -> None:
         """Note that a deferred tool has become visible. This changes the state, and never the manifest."""
         with self.run.lock:
-            if name not in (revealed := self._recorder.belongings.revealed_tools):
+            if name not in (revealed := self._recorder.run_state.revealed_tools):
                 revealed.append(name)
         self.event("tool_revealed", tool=name)
 
     def declare_artifact(self, path: PathLike, **options: Unpack[artifacts.Options]) -> VersionInfo:
         """Publish a file of the workspace as made by this turn. It stays published even if the turn then fails."""
         workspace = self._workspace() if options.get("content") is None else "."
-        version = self.run.project.artifacts.declare(path, workspace=workspace, **self._within(options))
+        version = self._artifacts.declare(path, workspace=workspace, **self._within(options))
         self._note("declared", version, version.source_path)
         return version
 
     def declare_artifacts(self, paths: Sequence[PathLike], **options: Unpack[artifacts.Options]) -> list[Outcome]:
         """Publish each file. One that is refused does not stop the others: check each `ok`."""
-        outcomes = self.run.project.artifacts.declare_many(paths, workspace=self._workspace(), **self._within(options))
+        outcomes = self._artifacts.declare_many(paths, workspace=self._workspace(), **self._within(options))
         for version in (outcome.version for outcome in outcomes if outcome.version):
             self._note("declared", version, version.source_path)
         return outcomes
@@ -113,7 +113,7 @@ class Turn:
     ) -> artifacts.Materialized:
         """Copy a version, or for None the latest, into the workspace. It is an input of what the run makes from now."""
         _ = self._attempt
-        copy = self.run.project.artifacts.materialize(artifact, version, path, workspace=self._workspace())
+        copy = self._artifacts.materialize(artifact, version, path, workspace=self._workspace())
         self._note("materialized", copy, copy.path)
         return copy
 
@@ -121,16 +121,18 @@ class Turn:
         """Run and record a command in the workspace. A file that it writes is traced to it when declared."""
         before = records.read_kind(self._recorder.backend, self._attempt.context.state, AgentStateSnapshot)
         excluded = [pattern for note in before.fork_fidelity for pattern in note.patterns]
-        done = self.run.project.execute(
-            command, workspace=self._workspace(), **self._within({"exclude": excluded, **options})
+        workspace, within = (
+            self._workspace(),
+            cast("executions.Options", self._within({"exclude": excluded, **options})),
         )
+        done = executions.Execution(self.run.project, command, workspace, within).perform()
         self.event("execution", id=done.id, exit_code=done.exit_code)
         return done
 
     def audit(self, kind: str, /, **fields: Any) -> AuditInfo:
         """Add an audit record that belongs to this turn."""
         _ = self._attempt
-        return self.run.project.audit.record(kind, run=self.run.id, turn=self.index, **fields)
+        return Audit(self.run.project).record(kind, run=self.run.id, turn=self.index, **fields)
 
     def link_subagent(self, run_id: str) -> None:
         """Link the steps of a child run that another process records. `Run.subagent` needs no such call."""
@@ -147,13 +149,13 @@ class Turn:
 
     def __enter__(self) -> Self:
         with self.run.lock:
-            if self.run.open_turn:
+            if self.run.is_in_turn:
                 raise Conflict(
                     "TURN_IN_PROGRESS", f"Run {self.run.id} is in a turn. For work in parallel, start a subagent."
                 )
             self.index = self.run.turns
             self._begin()
-            self.run.open_turn = self
+            self.run.is_in_turn = True
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
@@ -167,7 +169,8 @@ class Turn:
                 except Error as unrecorded:
                     error.add_note(f"The turn's failure could not be recorded: {unrecorded}")
         finally:
-            self._open = self.run.open_turn = None
+            self._open = None
+            self.run.is_in_turn = False
         self.run.notify({"type": "turn_failed" if error else "turn_committed", "turn": self.index, "at": now()})
 
     @property
@@ -185,14 +188,14 @@ class Turn:
 
     def _within(self, options: Mapping[str, Any]) -> dict[str, Any]:
         with self.run.lock:
-            turn, materialized = self._attempt.context.turn, self._recorder.belongings.materialized()
+            turn, materialized = self._attempt.context.turn, self._recorder.run_state.materialized()
         return {**options, "run": self.run.id, "turn": turn, "materialized": materialized}
 
     def _note(self, action: str, version: VersionInfo | artifacts.Materialized, path: str) -> None:
         ids = {"artifactId": version.artifact_id, "versionId": version.version_id}
         entry = {"action": action, "name": version.name, "version": version.version, "path": path, **ids}
         with self.run.lock:
-            if entry not in (known := self._recorder.belongings.artifacts):
+            if entry not in (known := self._recorder.run_state.artifacts):
                 known.append(entry)
         self.event(f"artifact_{action}", name=version.name, version=version.version)
 

@@ -8,25 +8,26 @@ from django.db.models import Q
 
 from cas.models import Project
 from cas.references import StateRef
-from sciencediscovery.operations.inspection import Comparison, Score, Side
+from sciencediscovery.protocol.inspection import Comparison, Score, Side
 from sciencediscovery.search.indexing import UNREADABLE, save_fingerprints
-from sciencediscovery.search.reading import Turns
-from versioning import records, runs, targets
+from sciencediscovery.search.turn_pairs import Turns
+from versioning import records
+from versioning.cached_objects import CachedObjects
 from versioning.diffs.comparison import compare
 from versioning.diffs.files import diff_trees
 from versioning.diffs.lines import SHOWN_LINES
-from versioning.kinds import TrajectoryStep
 from versioning.models import Run, Turn
-from versioning.past import tree_of
-from versioning.reachable import Reachable
-from versioning.targets import Target
+from versioning.records.kinds import TrajectoryStep
+from versioning.runs import queries, targets
+from versioning.runs.targets import Target
+from versioning.runs.turn_reader import tree_of
 
 _FIRST_BATCH, _READ_AT_ONCE = 16, 64
 
 
 def compare_targets(project: Project, a: str, b: str, *, lines: int = SHOWN_LINES) -> Comparison:
     """Files come without their lines: see `versioning.diffs.files.add_lines`."""
-    source = Reachable(project)
+    source = CachedObjects(project)
     old, new = ends = targets.resolve(project, a), targets.resolve(project, b)
     divergence, known = None, None
     if (left := old.run) and (right := new.run) and left != right:
@@ -49,10 +50,10 @@ def compare_targets(project: Project, a: str, b: str, *, lines: int = SHOWN_LINE
     )
 
 
-def _first_divergence(project: Project, source: Reachable, a: Run, b: Run) -> int | None:
+def _first_divergence(project: Project, source: CachedObjects, a: Run, b: Run) -> int | None:
     """The first turn that differs, that cannot be read, or that only one run has."""
     for number in _suspects(project, a, b):
-        old, new = (runs.get_turn(run, number).step for run in (a, b))
+        old, new = (queries.get_turn(run, number).step for run in (a, b))
         if compare(source, old, new, known=_steps(a, b, number - 1)).in_turn:
             return number
     return None if a.turns == b.turns else min(a.turns, b.turns)
@@ -63,7 +64,7 @@ def _suspects(project: Project, a: Run, b: Run) -> Iterator[int]:
     start, size, turns = _lowest(a, b), _FIRST_BATCH, Turns(project)
     while start < (shared := min(a.turns, b.turns)):
         wanted = {"turn__gte": start, "turn__lt": min(start + size, shared)}
-        sides = [runs.turns_of(run).filter(**wanted).values_list("id", "fingerprint__value") for run in (a, b)]
+        sides = [queries.turns_of(run).filter(**wanted).values_list("id", "fingerprint__value") for run in (a, b)]
         open_pairs = [
             (number, pair)
             for number, pair in enumerate(zip(*sides, strict=False), start)
@@ -91,17 +92,17 @@ def _fingerprints(project: Project, turns: Turns, turn_ids: list[int]) -> dict[i
 
 
 def _lowest(a: Run, b: Run) -> int:
-    return max(map(runs.lowest_turn, (a, b)))
+    return max(map(queries.lowest_turn, (a, b)))
 
 
 def _steps(a: Run, b: Run, number: int) -> tuple[StateRef, StateRef] | None:
-    return None if number < _lowest(a, b) else (runs.get_turn(a, number).step, runs.get_turn(b, number).step)
+    return None if number < _lowest(a, b) else (queries.get_turn(a, number).step, queries.get_turn(b, number).step)
 
 
-def _at(source: Reachable, run: Run, number: int) -> Target:
+def _at(source: CachedObjects, run: Run, number: int) -> Target:
     """A run that has no such turn stands for the state that it is in."""
-    if runs.lowest_turn(run) <= number < run.turns:
-        return Target(runs.get_turn(run, number).step, run, number)
+    if queries.lowest_turn(run) <= number < run.turns:
+        return Target(queries.get_turn(run, number).step, run, number)
     last = targets.latest(run)
     return last if last.turn is None else Target(records.read_kind(source, last.ref, TrajectoryStep).after, run)
 

@@ -7,11 +7,11 @@ from itertools import islice
 
 from cas.errors import Invalid
 from cas.models import Project
-from sciencediscovery.operations.inspection import KINDS, Found, Hit, HitKind
+from sciencediscovery.protocol.inspection import KINDS, Found, Hit, HitKind
 from sciencediscovery.search import fulltext, indexing, names, passages
 from sciencediscovery.search.models import Occurrence, Text
 from sciencediscovery.search.words import folded, holds, needed_words, terms_of
-from versioning.jsontext import printable
+from versioning.records.jsontext import printable
 
 CATCH_UP_SECONDS = 1.0
 # After this long among candidates that do not match, a page ends early, and its cursor goes on from there.

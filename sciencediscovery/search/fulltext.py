@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from django.db import connection
 
-from cas import sql
+from cas.db import sql
 
 # A tsvector holds less than 1 MiB, and a word has at most 160 bytes.
 _ROW_BYTES, _MOST_ROWS = 400_000, 2**16

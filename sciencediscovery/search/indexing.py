@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import Max, QuerySet
 from django.utils import timezone
 
-from cas import sql
+from cas.db import sql
 from cas.errors import Damaged, Invalid, NotFound, TooLarge
 from cas.models import Project
 from cas.objects import lock_project
@@ -16,7 +16,7 @@ from cas.references import StateRef
 from sciencediscovery.search import fulltext, passages
 from sciencediscovery.search.models import Progress, Unread
 from sciencediscovery.search.passages import Passage
-from sciencediscovery.search.reading import Turns
+from sciencediscovery.search.turn_pairs import Turns
 from versioning.models import Turn
 from versioning.trees.nodes import EMPTY_TREE
 from versioning.trees.reader import TreeReader

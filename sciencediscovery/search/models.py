@@ -67,7 +67,7 @@ class Unread(models.Model):
 
 
 class Fingerprint(models.Model):
-    """See `versioning.diffs.substance.Substance.fingerprint`."""
+    """See `versioning.diffs.turn_content.TurnContent.fingerprint`."""
 
     turn = models.OneToOneField(Turn, models.CASCADE, primary_key=True, related_name="fingerprint")
     value = models.CharField(max_length=32)

@@ -11,12 +11,13 @@ from cas import holdings
 from cas.models import Holding, Object, Project
 from cas.objects import ProjectObjects
 from cas.references import Ref
-from sciencediscovery.operations.inspection import Hit, HitKind
+from sciencediscovery.protocol.inspection import Hit, HitKind
 from sciencediscovery.search import fulltext, passages
 from sciencediscovery.search.indexing import UNREADABLE
 from sciencediscovery.search.models import Occurrence, Text
 from sciencediscovery.search.words import folded, holds
-from versioning import dialects, records
+from versioning import records
+from versioning.conversations import dialects
 from versioning.models import Run, Turn
 
 _DIGEST = re.compile(r"sha256:([0-9a-f]{4,64})|([0-9a-f]{6,64})")

@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple
 
 from cas.references import StateRef
 from sciencediscovery.search.words import words_of
-from versioning import dialects
+from versioning.conversations import dialects
 from versioning.diffs.lists import Stretch
-from versioning.diffs.substance import Substance, bare_message
-from versioning.summaries import label
+from versioning.diffs.turn_content import TurnContent, bare_message
+from versioning.runs.summaries import label
 from versioning.trees.nodes import File
 from versioning.trees.reader import TreeReader
 
@@ -68,7 +68,7 @@ def digest_word(digits: str) -> str:
     return f"§{digits[:DIGEST_DIGITS]}"
 
 
-def of_input(turn: Substance, previous: Substance | None, gained: list[Stretch]) -> Iterator[Passage]:
+def of_input(turn: TurnContent, previous: TurnContent | None, gained: list[Stretch]) -> Iterator[Passage]:
     for name in _SYSTEM_PROMPTS:
         if (slot := turn.request[1].get(name)) and not (previous and previous.request[1].get(name) == slot):
             yield from _of_message({"role": "system", "content": turn.past.payloads.load(slot)})
@@ -77,7 +77,7 @@ def of_input(turn: Substance, previous: Substance | None, gained: list[Stretch])
             yield from _of_message(message)
 
 
-def of_output(turn: Substance) -> Iterator[Passage]:
+def of_output(turn: TurnContent) -> Iterator[Passage]:
     for message in turn.reply:
         yield from _of_message(message)
     for call, content in zip(turn.calls, turn.contents, strict=True):

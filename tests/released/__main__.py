@@ -5,8 +5,8 @@ from pathlib import Path
 
 import sciencediscovery as sd
 from sciencediscovery.langgraph import Checkpointer
-from tests.helpers import chat_turn, write_files
 from tests.released.story import THREAD, VALUES, graph
+from tests.support.helpers import chat_turn, write_files
 
 
 def tell(project, work):
@@ -49,7 +49,7 @@ os.environ["PATH"] = os.defpath
 with tempfile.TemporaryDirectory(prefix="release-") as scratch:
     project = sd.connect(Path(scratch, "store"))
     tell(project, Path(scratch, "work"))
-    project.backend.site.run(add_people)
-    project.backend.site.close()
+    project.backend.store.run(add_people)
+    project.backend.store.close()
     with tarfile.open(Path(__file__).parent / f"{sd.__version__}.tar.xz", "x:xz") as archive:
         archive.add(project.data_dir, "store", filter=lambda member: None if "/staging/" in member.name else member)

@@ -10,14 +10,15 @@ import msgspec
 from cas.blobs import ObjectSource
 from cas.errors import Damaged, Invalid, NotFound, TooLarge
 from cas.references import Ref, StateRef
-from versioning import jsontext, kinds, records
+from versioning import records
 from versioning.diffs.files import ContentDiff, FileChange, diff_contents, diff_trees
 from versioning.diffs.lines import SHOWN_LINES
 from versioning.diffs.lists import Lists
-from versioning.diffs.substance import Substance, bare_message
+from versioning.diffs.turn_content import TurnContent, bare_message
 from versioning.diffs.values import ValueChange, diff_slots, diff_values, exact, pairs, slot_key
-from versioning.past import PastState, PastTurn, tree_of
 from versioning.payloads.reader import PayloadReader
+from versioning.records import jsontext, kinds
+from versioning.runs.turn_reader import PastState, PastTurn, tree_of
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ class Differences(msgspec.Struct, kw_only=True):
 
 
 class _Side(NamedTuple):
-    turn: Substance | None = None
+    turn: TurnContent | None = None
     state: PastState | None = None
     tree: StateRef | None = None
 
@@ -117,7 +118,7 @@ def _side(source: ObjectSource, ref: Ref, lists: Lists) -> _Side:
     record = records.read(source, ref)
     if record.kind == "TrajectoryStep":
         past = PastTurn(source, record.ref)
-        return _Side(Substance(past, lists), past.after, past.workspace)
+        return _Side(TurnContent(past, lists), past.after, past.workspace)
     if record.kind in ("TrajectoryStart", "AgentStateSnapshot"):
         is_start = record.kind == "TrajectoryStart"
         state = PastState(source, record.as_kind(kinds.TrajectoryStart).initial_state if is_start else record.ref)
@@ -158,7 +159,7 @@ def _reply(old: list[Any], new: list[Any]) -> Iterable[ValueChange]:
 
 
 def _input(
-    payloads: PayloadReader, lists: Lists, a: Substance, b: Substance, known: tuple[StateRef, StateRef] | None
+    payloads: PayloadReader, lists: Lists, a: TurnContent, b: TurnContent, known: tuple[StateRef, StateRef] | None
 ) -> list[ValueChange]:
     (old_key, old), (new_key, new) = a.request, b.request
     same = {name for name in old.keys() & new.keys() if slot_key(old[name]) == slot_key(new[name])}
@@ -171,7 +172,7 @@ def _input(
     return changes + list(_messages(payloads, before, after, new_key or old_key or "messages", start))
 
 
-def _kept(lists: Lists, earlier: StateRef, turn: Substance) -> int:
+def _kept(lists: Lists, earlier: StateRef, turn: TurnContent) -> int:
     """How many of the first messages of `turn` stood there at the step `earlier` too."""
     history = PastTurn(turn.past.source, earlier).after.record.history
     found = lists.stretches(history, turn.history)

@@ -8,10 +8,10 @@ from typing import Any, Literal
 import msgspec
 
 from cas.references import Ref
-from versioning import jsontext
 from versioning.diffs.alignment import gaps
 from versioning.diffs.lines import TextDiff, diff_text
 from versioning.payloads.reader import PayloadReader, slot_ref
+from versioning.records import jsontext
 
 Path = tuple[str | int, ...]
 

@@ -1,7 +1,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import cas.fields
+import cas.db.fields
 
 
 class Migration(migrations.Migration):
@@ -35,10 +35,10 @@ class Migration(migrations.Migration):
                         default=0, help_text="Raised by each resume, which shuts out earlier runners."
                     ),
                 ),
-                ("start", cas.fields.RefField()),
+                ("start", cas.db.fields.RefField()),
                 (
                     "head",
-                    cas.fields.RefField(
+                    cas.db.fields.RefField(
                         help_text="The next step's parent. At first a fork's is the step it left.", null=True
                     ),
                 ),
@@ -96,7 +96,7 @@ class Migration(migrations.Migration):
                     "key",
                     models.CharField(help_text="Identifies the request, so that a retry adds nothing.", max_length=200),
                 ),
-                ("record", cas.fields.RefField()),
+                ("record", cas.db.fields.RefField()),
                 ("created_at", models.DateTimeField()),
                 ("holding", models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, to="cas.holding")),
                 (
@@ -119,8 +119,8 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("turn", models.PositiveIntegerField()),
-                ("step", cas.fields.RefField()),
-                ("workspace", cas.fields.RefField(help_text="The tree that the turn left.")),
+                ("step", cas.db.fields.RefField()),
+                ("workspace", cas.db.fields.RefField(help_text="The tree that the turn left.")),
                 ("said", models.TextField(help_text="The beginning of the model's reply.")),
                 ("tools", models.TextField(help_text="The name of each tool that returned a result, one a line.")),
                 ("tool_errors", models.PositiveIntegerField()),
@@ -155,7 +155,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=2048)),
-                ("target", cas.fields.RefField()),
+                ("target", cas.db.fields.RefField()),
                 ("holding", models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, to="cas.holding")),
                 (
                     "project",
@@ -172,7 +172,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("name", models.CharField(max_length=2048)),
-                ("target", cas.fields.RefField()),
+                ("target", cas.db.fields.RefField()),
                 ("created_at", models.DateTimeField()),
                 ("holding", models.ForeignKey(on_delete=django.db.models.deletion.PROTECT, to="cas.holding")),
                 (

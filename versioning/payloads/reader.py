@@ -10,8 +10,8 @@ from cas import limits
 from cas.blobs import Blob, ObjectSource
 from cas.errors import Invalid
 from cas.references import TEXT, Ref, as_ref
-from versioning import canonical, jsontext, records
-from versioning.records import Record
+from versioning import records
+from versioning.records import Record, canonical, jsontext
 
 _CONTAINERS = ("PayloadList", "PayloadMap")
 _AT_ONCE = 2_000

@@ -9,7 +9,7 @@ from typing import Any
 from cas import limits
 from cas.errors import Invalid
 from cas.references import Ref
-from versioning import jsontext
+from versioning.records import jsontext
 
 _CLIENTS = ("openai", "anthropic")
 _SCALARS = frozenset({str, float, bool, type(None)})

@@ -6,12 +6,13 @@ from typing import Any
 
 from cas.blobs import Blob
 from cas.references import TEXT, Ref, StateRef, digest_of
-from versioning import jsontext, records
-from versioning.kinds import Value
+from versioning import records
 from versioning.payloads.masking import Masker
 from versioning.payloads.sequences import Sequence
 from versioning.payloads.values import fingerprint, plain
 from versioning.payloads.watching import Watch
+from versioning.records import jsontext
+from versioning.records.kinds import Value
 
 JSON = "application/vnd.sciencediscovery.payload.v1+json"
 

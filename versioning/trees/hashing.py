@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from itertools import chain
 from operator import attrgetter
 
-from cas import parallel
 from cas.blobs import CHUNK, file_changed
-from cas.readahead import prefetched
+from cas.system import parallel
+from cas.system.readahead import prefetched
 
 Stamp = tuple[int, int, int, int, int, int]
 Hashed = tuple[str, Stamp]

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
-from cas import parallel
 from cas.blobs import ObjectSource, shown
-from cas.durability import write_chunks
 from cas.errors import Conflict, NoSpace
 from cas.references import StateRef
+from cas.system import parallel
+from cas.system.durability import write_chunks
 from versioning.trees.lock import workspace_lock
 from versioning.trees.nodes import Directory, Entry, File, Symlink, decode_name
 from versioning.trees.reader import TreeReader

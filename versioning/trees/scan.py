@@ -10,8 +10,8 @@ from cas import limits
 from cas.blobs import Blob, FileContent, file_changed, shown
 from cas.errors import Invalid
 from cas.references import BYTES, DataRef, StateRef
-from versioning.kinds import Fidelity
 from versioning.records import Record
+from versioning.records.kinds import Fidelity
 from versioning.trees.hashing import Stamp, hash_files, stamp_of
 from versioning.trees.nodes import Directory, Entry, File, Symlink, encode_name, encode_tree
 from versioning.trees.trust import StatCache, still_trusted

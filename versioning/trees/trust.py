@@ -9,7 +9,7 @@ from itertools import repeat
 
 import msgspec
 
-from cas import parallel
+from cas.system import parallel
 from versioning.trees.hashing import Stamp, stamp_of
 from versioning.trees.nodes import File
 

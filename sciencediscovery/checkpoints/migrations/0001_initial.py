@@ -1,7 +1,7 @@
 import django.db.models.deletion
 from django.db import migrations, models
 
-import cas.fields
+import cas.db.fields
 
 
 class Migration(migrations.Migration):
@@ -34,7 +34,7 @@ class Migration(migrations.Migration):
                 ("name", models.CharField(max_length=200)),
                 ("parent", models.CharField(blank=True, max_length=200)),
                 ("invocation", models.TextField(blank=True)),
-                ("record", cas.fields.RefField()),
+                ("record", cas.db.fields.RefField()),
                 ("valued", models.TextField(help_text="The channels that have a value, as a JSON list.")),
                 (
                     "replayed",
@@ -98,7 +98,7 @@ class Migration(migrations.Migration):
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("checkpoint", models.CharField(max_length=200)),
-                ("record", cas.fields.RefField()),
+                ("record", cas.db.fields.RefField()),
                 ("error", models.TextField(blank=True)),
                 (
                     "holding",

@@ -1,0 +1,1 @@
+"""The operations on artifacts and audit records."""

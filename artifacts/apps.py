@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class ArtifactsConfig(AppConfig):
+    name = "artifacts"
+    handlers = {"artifacts": "artifacts.api.artifacts", "audit": "artifacts.api.audit"}

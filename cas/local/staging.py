@@ -1,0 +1,132 @@
+"""The local publish protocol: stage under a name, sync, hard-link to the address, sync the folder."""
+
+import fcntl
+import itertools
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from cas.blobs import CHUNK, Blob, verified, wrong_digest
+from cas.local.layout import LocalLayout
+from cas.references import Ref
+from cas.system import durability, parallel
+
+# Past this many files one `syncfs` beats an `fsync` for each. Below it, `syncfs` would
+# make a small batch wait for other programs' unwritten data.
+_SYNC_EACH_UP_TO = 128
+_WRITE_AT_ONCE = 24  # Later files wait, since a `syncfs` may come, which writes many together for less.
+
+
+class StagingArea:
+    """A folder of temporary files for each writing process, locked for as long as that process lives.
+
+    The `flock` of `root` is the sweep lock: writers share it, and whoever deletes takes it alone.
+    """
+
+    def __init__(self, root: Path) -> None:
+        durability.make_directory(root)
+        self.root = root
+        self._folders: dict[int, str] = {}
+        self._names = itertools.count()
+
+    def new_path(self) -> str:
+        pid = os.getpid()
+        if pid not in self._folders:
+            with durability.locked(self.root, shared=True):  # Cleanup must not see the folder before its lock.
+                folder = tempfile.mkdtemp(prefix=f"{pid}.", dir=self.root)
+                fd = os.open(folder, os.O_RDONLY)
+                fcntl.flock(fd, fcntl.LOCK_EX)
+            parallel.at_worker_exit(weakref.finalize(self, _remove_folder, pid, folder, fd))
+            self._folders[pid] = folder
+        # ext4 compares a new name with each one in its directory block. Long names make those few.
+        return f"{self._folders[pid]}/{next(self._names):060}.tmp"
+
+
+def _remove_folder(pid: int, folder: str, fd: int) -> None:
+    if pid == os.getpid():
+        shutil.rmtree(folder, ignore_errors=True)
+        os.close(fd)
+
+
+class LocalBatch:
+    def __init__(self, layout: LocalLayout, area: StagingArea) -> None:
+        self._layout = layout
+        self._area = area
+        self._root = os.open(area.root, os.O_RDONLY)
+        self._staged: dict[str, str] = {}  # Address to temporary file.
+        self._unsynced: list[int] = []
+
+    def add(self, blob: Blob) -> None:
+        if (address := self._layout.path(blob.ref)) in self._staged:
+            _check(blob)
+            return
+        temporary = self._staged[address] = self._area.new_path()
+        if os.access(address, os.F_OK):
+            # With a link of our own, it does not matter if the collector unlinks the address before we publish.
+            with suppress(FileNotFoundError):
+                os.link(address, temporary)
+                _check(blob)
+                self._layout.open(blob.ref, temporary).drain()
+                return
+        self._unsynced.append(fd := os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        durability.write_chunks(fd, verified(blob.ref, blob.chunks(), wrong_digest), blob.ref.size)
+        if not self._syncs_each():
+            os.close(self._unsynced.pop())
+        elif len(self._unsynced) > _SYNC_EACH_UP_TO:
+            self._sync_each()
+        elif len(self._unsynced) <= _WRITE_AT_ONCE or blob.ref.size > CHUNK:
+            durability.start_writeback(fd)
+
+    def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
+        for ref in refs:
+            address = self._layout.path(ref)
+            yield self._layout.open(ref, self._staged.get(address, address))
+
+    @contextmanager
+    def sealed(self) -> Iterator[None]:
+        with durability.locked(self._layout.gate, shared=True):  # Let a collector that is waiting go first.
+            pass
+        if self._syncs_each():
+            self._sync_each()
+        else:
+            durability.sync_filesystem(self._root)
+        with durability.locked(self._area.root, shared=True):
+            yield
+
+    def _syncs_each(self) -> bool:
+        return len(self._staged) <= _SYNC_EACH_UP_TO or not durability.CAN_SYNC_FILESYSTEM
+
+    def _sync_each(self) -> None:
+        for fd in self._unsynced[_WRITE_AT_ONCE:]:
+            durability.start_writeback(fd)
+        while self._unsynced:
+            os.fsync(self._unsynced[0])
+            os.close(self._unsynced.pop(0))
+
+    def publish(self) -> None:
+        for address, temporary in self._staged.items():
+            try:  # noqa: SIM105 - `suppress` would cost more than the link
+                os.link(temporary, address)
+            except FileExistsError:
+                pass
+        # Also where every link was already there: whoever made it may not have synced yet.
+        for folder in {address[:-65] for address in self._staged}:
+            durability.sync_directory(folder)
+
+    def close(self) -> None:
+        for fd in [self._root, *self._unsynced]:
+            os.close(fd)
+        for temporary in self._staged.values():
+            try:  # noqa: SIM105
+                os.unlink(temporary)
+            except FileNotFoundError:
+                pass
+
+
+def _check(blob: Blob) -> None:
+    """A project holds only bytes that it has sent, even when the store has them already."""
+    Blob(blob.ref, verified(blob.ref, blob.chunks(), wrong_digest)).drain()

@@ -1,0 +1,135 @@
+"""Writing and deleting the objects of a data directory: one loose file for each."""
+
+import fcntl
+import os
+import shutil
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+
+from cas.local.layout import LocalLayout
+from cas.local.staging import LocalBatch, StagingArea
+from cas.references import make_ref
+from cas.stores import Freed, Stored
+from cas.system.durability import locked, make_directory, sync_directory, write_once
+
+# The original system's writers take no lock, so only age can show that one of their temporary files is dead.
+_STALE_SECONDS = 3600
+_GATE_SECONDS = 1.0
+_UNLINKING_HELPERS = 3
+
+
+class LocalStore(LocalLayout):
+    """Reading creates nothing. The first write creates the layout."""
+
+    def batch(self) -> "closing[LocalBatch]":
+        return closing(LocalBatch(self, self._staging))
+
+    def claim(self, store_id: str) -> str:
+        self.create()
+        return write_once(self.root / "store-id", store_id.encode()).decode()
+
+    def ping(self) -> None:
+        os.stat(self.root / "store-id")
+
+    @contextmanager
+    def sweeping(self) -> Iterator[None]:
+        """Overlapping writers would hold the sweep lock for ever, so new ones are stopped at the gate.
+
+        The gate opens again after a moment: writers must not wait for as long as, say, a backup shares the lock.
+        """
+        fd = os.open(self._staging.root, os.O_RDONLY)
+        try:
+            while not self._lock_behind_gate(fd):
+                time.sleep(4 * _GATE_SECONDS)
+            yield
+        finally:
+            fcntl.flock(fd, fcntl.LOCK_UN)
+            os.close(fd)
+
+    def _lock_behind_gate(self, fd: int) -> bool:
+        with locked(self.gate):
+            deadline = time.monotonic() + _GATE_SECONDS
+            while not (is_locked := _try_lock(fd)) and time.monotonic() < deadline:
+                time.sleep(0.002)
+            return is_locked
+
+    def release(self, objects: Sequence[Stored]) -> None:
+        """A file that a crash leaves with no row is found again by the next put."""
+
+    def remove(self, objects: Sequence[Stored]) -> None:
+        """With the help of threads, since freeing a file's blocks may wait for the disk, and writers wait for us."""
+        from concurrent.futures import Future, ThreadPoolExecutor
+
+        pending = deque(map(self._path_of, objects))
+
+        def unlink_all() -> None:
+            with suppress(IndexError):
+                while True:
+                    with suppress(FileNotFoundError):
+                        os.unlink(pending.popleft())
+
+        helpers: list[Future[None]] = []
+        with ThreadPoolExecutor(_UNLINKING_HELPERS) as threads:
+            with suppress(RuntimeError):  # An interpreter that is shutting down starts no thread.
+                helpers += (threads.submit(unlink_all) for _ in range(_UNLINKING_HELPERS))
+            unlink_all()
+        for helper in helpers:
+            helper.result()
+
+    def set_aside(self, stored: Stored) -> str:
+        ref = make_ref(*stored[:3])
+        if not os.path.lexists(self.path(ref)):
+            return ""
+        make_directory(folder := self.root / "quarantine")
+        os.rename(self.path(ref), aside := f"{folder}/{ref.pool}.{ref.hex}.{time.time_ns()}")
+        sync_directory(folder)
+        sync_directory(self.folders[ref.pool])
+        return aside
+
+    def clear_leftovers(self, *, dry_run: bool) -> Freed:
+        sizes = []
+        with self.sweeping():  # A new writer's folder is unlocked for a moment, but never while we hold this.
+            dead = [folder for folder in self._staging.root.iterdir() if _is_abandoned(folder)]
+        for folder in dead:
+            with suppress(FileNotFoundError):  # Another collector may be here too.
+                sizes += [file.stat().st_size for file in folder.rglob("*") if file.is_file()]
+            if not dry_run:
+                shutil.rmtree(folder, ignore_errors=True)
+        for blobs in self.folders.values():
+            with os.scandir(blobs) as files:
+                for temporary in (file for file in files if file.name.endswith(".tmp")):
+                    with suppress(FileNotFoundError):
+                        if (status := temporary.stat()).st_mtime < time.time() - _STALE_SECONDS:
+                            sizes.append(status.st_size)
+                            if not dry_run:
+                                os.unlink(temporary)
+        return Freed(len(sizes), sum(sizes))
+
+    @cached_property
+    def _staging(self) -> StagingArea:
+        self.create()
+        make_directory(Path(self.gate))
+        return StagingArea(self.root / "staging")
+
+
+def _try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _is_abandoned(folder: Path) -> bool:
+    try:
+        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    try:
+        return _try_lock(fd)
+    finally:
+        os.close(fd)

@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class AccessConfig(AppConfig):
+    name = "sciencediscovery.access"
+    handlers = {"objects": "sciencediscovery.access.api"}

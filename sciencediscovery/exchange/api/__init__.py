@@ -1,0 +1,1 @@
+"""The operations and REST routes of imports and exports."""

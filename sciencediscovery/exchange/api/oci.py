@@ -1,0 +1,18 @@
+"""The two ends of moving runs between stores."""
+
+from sciencediscovery.exchange.oci import contents
+from sciencediscovery.protocol import exchange as ops
+from sciencediscovery.web.caller import Caller
+from sciencediscovery.web.handlers import handles
+
+
+@handles
+def get_contents(op: ops.GetContents, caller: Caller) -> ops.Contents:
+    return contents.describe(caller.project, op.run)
+
+
+@handles
+def commit_import(op: ops.CommitImport, caller: Caller) -> ops.ImportedRuns:
+    outcomes = (contents.compare if op.dry_run else contents.install)(caller.project, op.contents)
+    first, *subagents = outcomes
+    return ops.ImportedRuns([first], subagents, outcomes)

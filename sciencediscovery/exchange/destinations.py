@@ -1,0 +1,39 @@
+"""Writing an export or a bundle: whole or not at all, and never over something else."""
+
+import filecmp
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from cas.blobs import shown
+from cas.errors import Conflict
+from cas.system.durability import sync_directory
+
+
+@contextmanager
+def building(destination: Path) -> Iterator[Path]:
+    """Where to build a file or folder. If the block succeeds, that becomes `destination`, durably.
+
+    An empty folder gives way to a folder, and a file with the same bytes stays. Anything else there is a refusal.
+    """
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=destination.parent) as folder:
+        yield (partial := Path(folder, "partial"))
+        if partial.is_file() and destination.is_file() and filecmp.cmp(partial, destination, shallow=False):
+            return
+        require_free(destination, for_folder=partial.is_dir())
+        for path in (*partial.rglob("*"), partial):
+            if path.is_dir():
+                sync_directory(path)
+            else:
+                with open(path, "rb") as file:
+                    os.fsync(file.fileno())
+        partial.rename(destination)
+    sync_directory(destination.parent)
+
+
+def require_free(destination: Path, *, for_folder: bool = False) -> None:
+    if os.path.lexists(destination) and not (for_folder and destination.is_dir() and not any(destination.iterdir())):
+        raise Conflict("DESTINATION_EXISTS", f"{shown(destination)} exists. Remove it, or export to another name.")

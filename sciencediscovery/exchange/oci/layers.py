@@ -1,0 +1,130 @@
+"""Objects packed into layers: gzipped tar archives of `POOL/blobs/sha256/HASH`, as in a data directory.
+
+A manifest that listed each object would pass the 4 MiB that registries allow at about 25,000 objects.
+"""
+
+import gzip
+import hashlib
+import re
+import shutil
+import sqlite3
+import tarfile
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator
+from io import BufferedIOBase
+from itertools import chain
+from pathlib import Path
+
+import msgspec
+
+from cas import framing, limits
+from cas.blobs import CHUNK, Blob
+from cas.errors import NoSpace
+from cas.references import Ref
+from sciencediscovery.exchange.oci.layout import TAR_END, Descriptor, Layout, Span, invalid, tar_header, tar_padding
+
+CONFIG = "application/vnd.sciencediscovery.run.config.v1+json"
+PLAIN_LAYER = "application/vnd.oci.image.layer.v1.tar"
+LAYER = f"{PLAIN_LAYER}+gzip"
+
+LAYER_BYTES = 256 * limits.MIB
+EXPORT_BYTES = 1 << 40
+EXPORT_OBJECTS = 20_000_000
+
+_OBJECT_NAME = re.compile(r"(data|agent-state)/blobs/sha256/([0-9a-f]{64})")
+_SAMPLE = 1 << 14
+
+
+class Config(msgspec.Struct, rename="camel"):
+    """`objects` and `bytes` say what the layers expand to. The importer holds them to it."""
+
+    schema_version: int
+    contents: Ref
+    objects: int
+    bytes: int
+
+
+def pack(blobs: Iterator[Blob]) -> Iterator[Iterator[bytes]]:
+    """The bytes of each layer. Read one to its end before taking the next."""
+    for first in blobs:
+        yield _gzipped(_tar(chain([first], blobs)))
+
+
+def _tar(blobs: Iterable[Blob]) -> Iterator[bytes]:
+    """Takes blobs until the layer is full. Small ones are gathered into pieces of about a chunk."""
+    gathered, total = bytearray(), 0
+    for blob in blobs:
+        ref = blob.ref
+        gathered += tar_header(f"{ref.pool}/blobs/sha256/{ref.hex}", ref.size)
+        for chunk in blob.chunks():
+            gathered += chunk
+            if len(gathered) >= CHUNK:
+                yield bytes(gathered)
+                gathered.clear()
+        gathered += tar_padding(ref.size)
+        if (total := total + tarfile.BLOCKSIZE + ref.size) >= LAYER_BYTES:
+            break
+    yield bytes(gathered) + TAR_END
+
+
+def _gzipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """A gzip member for each piece, so that data which will not shrink can pass at the speed of a copy."""
+    for piece in pieces:
+        sample = piece[len(piece) // 2 :][:_SAMPLE]
+        shrinks = len(zlib.compress(sample, 1)) < 0.9 * len(sample)
+        yield zlib.compress(piece, int(shrinks), wbits=31)
+
+
+class Unpacked:
+    """The objects of some layers, each checked against its name, in a temporary file with an index on disk."""
+
+    def __init__(self, config: Config, scratch: Path | None) -> None:
+        limits.check(config.bytes, EXPORT_BYTES, "Bytes that an export expands to")
+        limits.check(config.objects, EXPORT_OBJECTS, "Objects in an export")
+        if config.bytes > shutil.disk_usage(folder := scratch or tempfile.gettempdir()).free:
+            raise NoSpace("DISK_FULL", f"The export expands to {config.bytes:,} bytes, more than {folder} has free.")
+        self._config = config
+        self._objects = self._bytes = 0
+        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115
+        self._index = sqlite3.connect("")
+        self._index.execute("CREATE TABLE place (address TEXT PRIMARY KEY, start INT, size INT) WITHOUT ROWID")
+
+    def add(self, layout: Layout, layer: Descriptor) -> None:
+        if layer.media_type not in (LAYER, PLAIN_LAYER):
+            raise invalid(f"a layer is {layer.media_type[:200]!r}, and only tar and tar+gzip are read")
+        stream = framing.as_stream(layout.blob(layer))
+        try:
+            self._read(gzip.GzipFile(fileobj=stream) if layer.media_type == LAYER else stream)
+        except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise invalid(f"layer {layer.digest} cannot be unpacked ({error})") from None
+        self._file.flush()
+
+    def blob(self, ref: Ref) -> Blob:
+        query = "SELECT start FROM place WHERE address = ? AND size = ?"
+        for (start,) in self._index.execute(query, (ref.pool + ref.hex, ref.size)):
+            return Blob(ref, Span(self._file, start, ref.size))
+        raise invalid(f"it lacks the object {ref.digest} ({ref.size:,} bytes)")
+
+    def close(self) -> None:
+        self._index.close()
+        self._file.close()
+
+    def _read(self, stream: BufferedIOBase) -> None:
+        # Header by header: `tarfile.open` would keep them all, and read an extended one of any size into memory.
+        while any(header := stream.read(tarfile.BLOCKSIZE)):
+            member = tarfile.TarInfo.frombuf(header, "ascii", "replace")
+            if not member.isreg() or member.size < 0 or not (name := _OBJECT_NAME.fullmatch(member.name)):
+                raise invalid(f"a layer holds {member.name!r}, which is not an object")
+            start, self._bytes, self._objects = self._bytes, self._bytes + member.size, self._objects + 1
+            if self._bytes > self._config.bytes or self._objects > self._config.objects:
+                raise invalid("its layers expand to more than its config declares")
+            hasher = hashlib.sha256()
+            for done in range(0, member.size, CHUNK):
+                hasher.update(chunk := stream.read(wanted := min(CHUNK, member.size - done)))
+                if self._file.write(chunk) < wanted:
+                    raise invalid(f"a layer ends inside {member.name}")
+            if hasher.hexdigest() != name[2]:
+                raise invalid(f"the bytes of {member.name} do not match that hash")
+            stream.read(len(tar_padding(member.size)))
+            self._index.execute("INSERT OR IGNORE INTO place VALUES (?, ?, ?)", (name[1] + name[2], start, member.size))

@@ -1,0 +1,223 @@
+"""The files of an OCI image layout, in a folder or a tar archive. Nothing is ever extracted by name."""
+
+import hashlib
+import os
+import re
+import tarfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO, Annotated, Protocol, TypeVar
+
+import msgspec
+
+from cas import limits
+from cas.blobs import CHUNK
+from cas.errors import Invalid
+from cas.local.layout import MARKERS
+from cas.references import check_digest
+
+MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+INDEX = "application/vnd.oci.image.index.v1+json"
+TAG = "org.opencontainers.image.ref.name"
+
+_DOCUMENT_BYTES = 4 * limits.MIB  # What registries allow a manifest.
+_MEMBERS = 100_000
+_UNSAFE_NAME = re.compile(r"^/|^[^/]*:|\\|(^|/)\.\.(/|$)")
+
+Document = TypeVar("Document")
+
+
+class Descriptor(msgspec.Struct, rename="camel", omit_defaults=True):
+    media_type: str
+    digest: str
+    size: Annotated[int, msgspec.Meta(ge=0)]
+    annotations: dict[str, str] = {}
+
+
+class Manifest(msgspec.Struct, rename="camel", kw_only=True):
+    schema_version: int = 2
+    media_type: str = MANIFEST
+    config: Descriptor
+    layers: list[Descriptor]
+    annotations: dict[str, str] = {}
+
+
+class Index(msgspec.Struct, rename="camel", kw_only=True):
+    schema_version: int = 2
+    media_type: str = INDEX
+    manifests: list[Descriptor]
+
+
+def invalid(fault: str) -> Invalid:
+    return Invalid("INVALID_EXPORT", f"This is not a whole export of a run: {fault}. Nothing was imported.")
+
+
+def tar_header(name: str, size: int) -> bytes:
+    """One block, whatever the size. It has no time or owner, so equal runs give equal archives."""
+    member = tarfile.TarInfo(name)
+    member.size = size
+    return member.tobuf(tarfile.GNU_FORMAT)
+
+
+def tar_padding(size: int) -> bytes:
+    return bytes(-size % tarfile.BLOCKSIZE)
+
+
+TAR_END = bytes(2 * tarfile.BLOCKSIZE)
+
+
+class Sink(Protocol):
+    def write(self, chunks: Iterable[bytes], name: str | None = None) -> tuple[str, int]:
+        """Add a file, by default as a blob under its digest. Returns the digest and the size."""
+
+
+class FolderSink:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        (folder / "blobs" / "sha256").mkdir(parents=True)
+
+    def write(self, chunks: Iterable[bytes], name: str | None = None) -> tuple[str, int]:
+        with open(partial := self._folder / "partial", "wb") as file:
+            digest, size = _pour(chunks, file)
+        partial.rename(self._folder / (name or _blob_name(digest)))
+        return digest, size
+
+
+class TarSink:
+    """Leaves room for each header, and fills it in when the file's digest and size are known."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._end = 0
+
+    def write(self, chunks: Iterable[bytes], name: str | None = None) -> tuple[str, int]:
+        start = self._end
+        self._file.seek(start + tarfile.BLOCKSIZE)
+        digest, size = _pour(chunks, self._file)
+        self._file.write(tar_padding(size) + TAR_END)
+        self._end = self._file.tell() - len(TAR_END)
+        self._file.seek(start)
+        self._file.write(tar_header(name or _blob_name(digest), size))
+        return digest, size
+
+
+def add_blob(sink: Sink, media_type: str, chunks: Iterable[bytes]) -> Descriptor:
+    return Descriptor(media_type, *sink.write(chunks))
+
+
+def add_index(sink: Sink, manifest: Manifest) -> str:
+    """Complete the layout. Returns the manifest's digest."""
+    descriptor = add_blob(sink, MANIFEST, [msgspec.json.encode(manifest)])
+    descriptor.annotations = {TAG: "latest"}
+    sink.write([MARKERS["oci-layout"]], "oci-layout")
+    sink.write([msgspec.json.encode(Index(manifests=[descriptor]))], "index.json")
+    return descriptor.digest
+
+
+def is_layout(path: Path) -> bool:
+    """Whether this is the importer to give `path` to. If it is an incomplete layout, the importer says how."""
+    if path.is_dir():
+        return (path / "oci-layout").exists() or (path / "blobs" / "sha256").is_dir()
+    if not path.is_file():
+        return False
+    with open(path, "rb") as file:
+        header = file.read(tarfile.BLOCKSIZE)
+    is_tar = header[257:262] == b"ustar" and b"\0" in header[:257]
+    return is_tar or path.name.lower().endswith((".tar", ".tar.gz", ".tgz"))
+
+
+class Layout:
+    """A layout to read: a folder, or an archive in a file that can seek."""
+
+    def __init__(self, place: Path | IO[bytes]) -> None:
+        self._place = place.resolve() if isinstance(place, Path) else place
+        self._members = {} if isinstance(place, Path) else dict(_members(place))
+
+    def manifest(self, tag: str | None) -> Manifest:
+        listed = parse(self._small("index.json"), Index, "index.json").manifests
+        chosen = {found.digest: found for found in listed if tag in (None, found.annotations.get(TAG))}
+        if not listed:
+            raise invalid("index.json lists no manifest")
+        if len(chosen) != 1:
+            tags = ", ".join(found.annotations.get(TAG, "(none)")[:100] for found in listed[:20])
+            raise Invalid("TAG_REQUIRED", f"Choose one of this layout's tags: {tags}.")
+        return self.document(chosen.popitem()[1], Manifest)
+
+    def document(self, descriptor: Descriptor, kind: type[Document]) -> Document:
+        limits.check(descriptor.size, _DOCUMENT_BYTES, "Bytes in a manifest or config")
+        return parse(b"".join(self.blob(descriptor)), kind, f"blob {descriptor.digest}")
+
+    def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
+        """Hashed before the first byte is given out, so that damage is named as such and never expanded."""
+        name, hasher, size = _blob_name(check_digest(descriptor.digest)), hashlib.sha256(), 0
+        for chunk in self._chunks(name):
+            hasher.update(chunk)
+            if (size := size + len(chunk)) > descriptor.size:
+                break
+        if (f"sha256:{hasher.hexdigest()}", size) != (descriptor.digest, descriptor.size):
+            raise invalid(f"the bytes of {name} do not match its digest and size")
+        return self._chunks(name)
+
+    def _small(self, name: str) -> bytes:
+        content = b""
+        for chunk in self._chunks(name):
+            limits.check(len(content := content + chunk), _DOCUMENT_BYTES, f"Bytes in {name}")
+        return content
+
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        if isinstance(self._place, Path):
+            path = (self._place / name).resolve()
+            if not path.is_relative_to(self._place) or not path.is_file():
+                raise invalid(f"{name} is missing, or is not a file inside the folder")
+            with open(path, "rb") as file:
+                yield from Span(file, 0, os.fstat(file.fileno()).st_size)
+        elif name in self._members:
+            yield from Span(self._place, *self._members[name])
+        else:
+            raise invalid(f"{name} is missing")
+
+
+class Span:
+    """Part of an open file. It can be read again, for a retry."""
+
+    __slots__ = ("_file", "_size", "_start")
+
+    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
+        self._file, self._start, self._size = file, start, size
+
+    def __iter__(self) -> Iterator[bytes]:
+        for done in range(0, self._size, CHUNK):
+            yield os.pread(self._file.fileno(), min(CHUNK, self._size - done), self._start + done)
+
+
+def parse(content: bytes, kind: type[Document], name: str) -> Document:
+    try:
+        return msgspec.json.decode(content.decode("utf-8-sig"), type=kind)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise invalid(f"{name} is malformed ({error})") from None
+
+
+def _members(file: IO[bytes]) -> Iterator[tuple[str, tuple[int, int]]]:
+    file.seek(0)
+    try:
+        with tarfile.open(fileobj=file, mode="r:") as archive:
+            for count, member in enumerate(archive, 1):
+                limits.check(count, _MEMBERS, "Files in an archive")
+                if _UNSAFE_NAME.search(member.name) or not (member.isreg() or member.isdir()):
+                    raise invalid(f"{member.name[:200]!r} is a link, a special file or an unsafe name")
+                if member.isreg():
+                    yield member.name.removeprefix("./"), (member.offset_data, member.size)
+    except (tarfile.TarError, ValueError, OverflowError, RecursionError) as error:
+        raise invalid(f"it cannot be read as an uncompressed tar archive ({error})") from None
+
+
+def _blob_name(digest: str) -> str:
+    return "blobs/" + digest.replace(":", "/")
+
+
+def _pour(chunks: Iterable[bytes], file: IO[bytes]) -> tuple[str, int]:
+    hasher, size = hashlib.sha256(), 0
+    for chunk in chunks:
+        hasher.update(chunk)
+        size += file.write(chunk)
+    return f"sha256:{hasher.hexdigest()}", size

@@ -1,0 +1,103 @@
+"""The bytes of an import: the JSON values in a file, and the side files that it may name."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cas import limits
+from cas.blobs import Blob, blob_of, blob_of_file, shown
+from cas.errors import Invalid
+from cas.references import Ref
+from versioning.payloads.values import plain
+from versioning.records import jsontext
+
+# A URL or a drive, an absolute path, or what no portable path holds.
+_NOT_RELATIVE = re.compile(r"^[a-zA-Z][a-zA-Z0-9+.-]*:|^/|[\\\x00\ud800-\udfff]")
+# So that a transcript cannot have a neighbour such as `.env` stored by calling it an image.
+_MEDIA_NAME = re.compile(
+    r".*\.(png|jpe?g|gif|webp|wav|mp3|mpe?g|mpga|mp4|m4a|aac|og[ag]|opus|flac|webm|aiff?)", re.IGNORECASE
+)
+
+
+def read_bytes(path: Path) -> bytes:
+    limits.check(path.stat().st_size, limits.TRANSCRIPT_BYTES, f"Bytes in {shown(path)}")
+    return path.read_bytes()
+
+
+class Value(NamedTuple):
+    place: str
+    value: Any
+    line: str | None = None  # Its own text, in a file of several lines.
+
+
+def values_in(content: bytes, name: str) -> list[Value]:
+    """The one value of a JSON file or each value of a JSON Lines file."""
+    try:
+        text = content.decode(json.detect_encoding(content), "surrogatepass")
+    except UnicodeDecodeError as error:
+        raise Invalid("INVALID_JSON", f"{name} is not UTF-8 or UTF-16 text: {error}. Save it as UTF-8.") from None
+    # Files that were joined end to end may each have brought a byte order mark.
+    lines = (
+        (f"Line {number} of {name}", stripped)
+        for number, line in enumerate(re.finditer(r"([^\r\n]*)(\r\n?|\n|\Z)", text), 1)
+        if (stripped := line[1].strip("\ufeff \t"))
+    )
+    if (first := next(lines, None)) is None:
+        raise Invalid("UNKNOWN_TRANSCRIPT", f"{name} is empty.")
+    try:
+        values = [Value(first[0], jsontext.parse(first[1]), first[1])]
+    except Invalid:
+        return [Value(name, jsontext.parse(text, name))]
+    values += [Value(place, jsontext.parse(line, place), line) for place, line in lines]
+    return values if len(values) > 1 else [Value(name, values[0].value)]
+
+
+class SideFiles:
+    """The files that one run's source names. Each that is not read leaves a note."""
+
+    def __init__(self, folder: Path | None, notes: list[str]) -> None:
+        self.folder = folder
+        self.notes = notes
+        self.blobs: dict[str, Blob] = {}  # By path within the folder.
+        self.contents: list[Any] = []  # The value of each document and the digest of each media file.
+
+    def find(self, name: str, base: Path | None, what: str) -> Path | None:
+        """The regular file that `name` means, seen from the folder `base`, if it lies within the import's folder."""
+        if _NOT_RELATIVE.search(name):
+            fault = "was refused: only relative paths with '/' are followed, and no URL is fetched"
+        elif self.folder is None or base is None:
+            fault = "is absent: this import has no side files"
+        elif not (path := Path(os.path.realpath(base / name))).is_relative_to(self.folder):
+            fault = "was refused: it leads out of the imported file's folder"
+        elif not os.path.isfile(path):
+            fault = "is absent"
+        else:
+            return path
+        self.note(what, name, fault)
+        return None
+
+    def note(self, what: str, name: str, fault: str) -> None:
+        self.notes.append(f"The {what} {name[:200]!r} {fault}.")
+
+    def media(self, name: str, base: Path | None, what: str) -> Ref | None:
+        if not (path := self.find(name, base, what)):
+            return None
+        if not _MEDIA_NAME.fullmatch(path.name):
+            self.note(what, name, "was refused: it is not named as an image or audio file")
+            return None
+        if (key := self._key(path)) not in self.blobs:
+            self.blobs[key] = blob_of_file(path)
+            self.contents.append(self.blobs[key].ref.digest)
+        return self.blobs[key].ref
+
+    def document(self, path: Path) -> Any:
+        content, key = read_bytes(path), self._key(path)
+        self.blobs[key] = blob_of(content)
+        self.contents.append(plain(jsontext.parse(content, key), key))
+        return self.contents[-1]
+
+    def _key(self, path: Path) -> str:
+        assert self.folder
+        return shown(path.relative_to(self.folder))

@@ -1,0 +1,66 @@
+"""The original system's two tables, read through a connection that cannot write."""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import msgspec
+
+from cas.errors import Error
+from cas.local.store import LocalStore
+from cas.references import Ref, StateRef
+from sciencediscovery.maintenance.adoption.report import Adopted, Fault
+
+# The id of the last history row that a finished adoption saw. It tells a new row from one whose ref was deleted since.
+WATERMARK = "adopted-up-to"
+
+_HISTORY = "SELECT id, name, target, row_number() OVER (PARTITION BY name, target ORDER BY id) FROM history_refs"
+_WITHOUT_HISTORY = """
+SELECT 1, name, target, 1 FROM live_refs live
+WHERE NOT EXISTS (SELECT 1 FROM history_refs WHERE name = live.name AND target = live.target)
+"""
+
+
+class Move(NamedTuple):
+    number: int
+    name: str
+    target: StateRef
+    occurrence: int  # 2 for the second time that this name had this target.
+    was_adopted: bool
+
+
+class Original:
+    def __init__(self, store: LocalStore) -> None:
+        self._store = store
+        self._database = sqlite3.connect(f"{(store.root / 'refs.sqlite').as_uri()}?mode=ro", uri=True, timeout=60)
+        self._database.text_factory = lambda text: text.decode(errors="backslashreplace")
+        self.has_refs = bool(self._database.execute("PRAGMA table_info(history_refs)").fetchall())
+        self.legacy_folder = store.data_dir / "cas" / "sha256"
+        watermark = store.root / WATERMARK
+        self.adopted_up_to = int(watermark.read_text()) if watermark.exists() else 0
+
+    def moves(self, report: Adopted) -> Iterator[Move]:
+        """Oldest first."""
+        for query in (f"{_HISTORY} ORDER BY id", _WITHOUT_HISTORY) if self.has_refs else ():
+            for number, name, text, occurrence in self._database.execute(query):
+                try:
+                    target = msgspec.json.decode(text, type=StateRef)
+                except (msgspec.DecodeError, Error) as error:
+                    report.damaged.append(Fault(name, "INVALID_REF", f"A target of {name} is no reference: {error}."))
+                else:
+                    yield Move(number, name, target, occurrence, number <= self.adopted_up_to)
+
+    def starts(self) -> Iterator[tuple[str, StateRef]]:
+        """The ref of each run's start, oldest first."""
+        for move in self.moves(Adopted()):
+            if move.name.startswith("trajectories/") and move.name.endswith("/start"):
+                yield move.name, move.target
+
+    def close(self) -> None:
+        self._database.close()
+
+    def written_at(self, ref: Ref) -> datetime:
+        """The original keeps no times, so those of its files stand in."""
+        return datetime.fromtimestamp(os.path.getmtime(self._store.path(ref)), UTC)

@@ -1,0 +1,131 @@
+"""Starting and performing jobs."""
+
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from artifacts import catalog
+from cas import damage, holdings, jobs
+from cas.db.errors import store_errors
+from cas.errors import Damaged, Error, Invalid
+from cas.jobs import Progress
+from cas.models import Job, Project
+from sciencediscovery.maintenance import collection, impact
+from sciencediscovery.maintenance.verify.verifier import Verifier
+from sciencediscovery.protocol.maintenance import Collected, Verified
+from sciencediscovery.search import fulltext
+from versioning import refnames, refs
+from versioning.models import RefEntry
+from versioning.runs import queries, targets
+
+logger = logging.getLogger("sciencediscovery")
+
+_MOST_LISTED = 10_000
+_OUTAGES = ("DATABASE_UNAVAILABLE", "BUCKET_UNAVAILABLE")
+
+
+def start_verify(
+    project: Project | None, *, run: str | None, artifact: str | None, quick: bool, by: str, key: str | None
+) -> Job:
+    """A full verify of the whole store or project has no options, which is how it is found again."""
+    options: dict[str, object] = {"quick": True} if quick else {}
+    if run is not None or artifact is not None:
+        if project is None or (run is not None and artifact is not None):
+            raise Invalid("INVALID_REQUEST", "Name a project, and either a run or an artifact of it.")
+        if run is not None:
+            options["run"] = targets.find_run(project, run).name
+        if artifact is not None:
+            options["artifact"] = catalog.get_artifact(project, artifact).uid
+    return jobs.submit(Job.Kind.VERIFY, project, options, by=by, key=key)
+
+
+def schedule_verify(every: timedelta) -> None:
+    """Queue a full verify if none has been started for that long. Of many workers that ask at once, one does."""
+    last = Job.objects.filter(kind=Job.Kind.VERIFY, project=None, options={}).defer("result").order_by("pk").last()
+    if (last or Project.objects.earliest("created_at")).created_at + every <= timezone.now() and not (
+        last and last.status in jobs.ACTIVE
+    ):
+        jobs.submit(Job.Kind.VERIFY, None, {}, by="schedule", key=f"after {last.pk if last else 0}")
+
+
+def perform_one(number: int, watcher: Callable[[int, int], None] | None) -> bool:
+    return perform_next(Job.objects.filter(pk=number), threading.Event(), watcher)
+
+
+def perform_next(
+    among: QuerySet[Job], shutdown: threading.Event, watcher: Callable[[int, int], None] | None = None
+) -> bool:
+    """Claim a job and see it through. Returns whether there was one."""
+    if not (job := jobs.claim(among)):
+        return False
+    logger.info("Starting %s, attempt %s.", job, job.attempts)
+    attempt = jobs.Attempt(job, shutdown)
+    try:
+        with store_errors(), attempt.beating(watcher):
+            result = (_verify if job.kind == Job.Kind.VERIFY else _collect)(job, attempt.progress)
+    except jobs.Stopped:
+        attempt.hand_back()
+    except Error as error:
+        if error.code in _OUTAGES and job.attempts < jobs.MOST_ATTEMPTS:
+            attempt.hand_back()
+            raise
+        attempt.fail(error.code, error.message)
+    except Exception:
+        logger.exception("%s has crashed.", job)
+        attempt.fail("INTERNAL_ERROR", "The job failed. The worker's log has the cause.")
+    else:
+        attempt.succeed(msgspec.to_builtins(result))
+    logger.info("Leaving %s after %s objects.", job, attempt.progress.position[0])
+    return True
+
+
+def _verify(job: Job, progress: Progress) -> Verified:
+    verifier, project = Verifier(progress, quick=job.options.get("quick", False), by=str(job)), job.project
+    if project is None:
+        reports = verifier.store()
+    elif "run" in job.options:
+        reports = verifier.closures(project, _run_roots(project, job.options["run"]))
+    elif "artifact" in job.options:
+        versions = catalog.get_artifact(project, job.options["artifact"]).versions
+        reports = verifier.closures(project, versions.values_list("holding", flat=True))
+    else:
+        reports = verifier.project(project)
+    scope = None if project is None else Project.objects.filter(pk=project.pk)
+    return Verified(
+        progress.position[0], reports.count(), impact.describe(list(reports.order_by("pk")[:_MOST_LISTED]), scope)
+    )
+
+
+def _run_roots(project: Project, name: str) -> list[int]:
+    """Its refs, its turns (which an adopted run has no refs for), and what was published or scored in it."""
+    run = queries.get_run(project, name)
+    tables: list[QuerySet[Any]] = [
+        *(RefEntry.objects.filter(refs.named_under(prefix), project=project) for prefix in refnames.run_prefixes(name)),
+        run.artifact_versions.all(),
+        run.audit_records.all(),
+        run.evaluations.all(),
+    ]
+    steps = holdings.held(project, [run.start, *queries.turns_of(run).values_list("step", flat=True)])
+    return [*steps.values(), *(pk for rows in tables for pk in rows.values_list("holding", flat=True))]
+
+
+def _collect(job: Job, progress: Progress) -> Collected:
+    facts = asdict(collection.collect(progress, **job.options))
+    damage.close_collected()
+    if facts["holdings"] and not job.options.get("dry_run"):
+        fulltext.compact()  # The words of deleted runs go too.
+    if stopped := facts.pop("stopped"):
+        places = ", ".join(f"{digest} in project {name}" for name, digest in list(stopped.items())[:10])
+        raise Damaged(
+            "COLLECTION_INCOMPLETE",
+            f"Nothing older was collected below a record that cannot be read: {places}. Run `verify`, and restore "
+            f"it or delete what it affects. Elsewhere, {facts['objects']:,} objects were found to be garbage.",
+        )
+    return Collected(**facts, dry_run=job.options.get("dry_run", False))

@@ -1,0 +1,218 @@
+"""Jobs, damage, deletion and the size of the store."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from sciencediscovery.protocol import Line, Listing, Name, Operation, Role
+from sciencediscovery.protocol.objects import Digest
+
+Id = Annotated[int, msgspec.Meta(ge=0, lt=2**53)]
+Key = Annotated[
+    Annotated[str, msgspec.Meta(pattern=r"^[!-~]{1,64}$(?!\n)")] | None,
+    msgspec.Meta(description="Any unique text. With it, sending the request twice is safe."),
+]
+Deletable = Literal["run", "session", "artifact", "project"]
+
+
+class AffectedVersion(msgspec.Struct):
+    artifact: str
+    name: str
+    version: int
+    version_id: str
+
+
+class Impact(msgspec.Struct):
+    """What one project loses with an object. `turns` are those that cannot be read or restored, by run."""
+
+    project: str
+    runs: list[str] = []
+    turns: dict[str, list[int]] = {}
+    paths: list[str] = []
+    versions: list[AffectedVersion] = []
+    refs: list[str] = []
+    others: list[str] = []
+
+
+class Damage(msgspec.Struct):
+    """A corruption report. `runs`, `turns`, `paths` and `artifacts` gather those of all `projects`."""
+
+    id: int
+    digest: str
+    pool: str
+    size: int
+    fault: str
+    detail: str
+    status: str
+    found_at: datetime
+    closed_at: datetime | None
+    next_step: str
+    runs: list[str]
+    turns: dict[str, list[int]]
+    paths: list[str]
+    artifacts: list[str]
+    projects: list[Impact]
+
+
+class Verified(msgspec.Struct):
+    """`damaged` lists the first 10,000 of `faults` damaged objects. The corruption reports have them all."""
+
+    checked: int
+    faults: int
+    damaged: list[Damage]
+
+
+class Collected(msgspec.Struct):
+    objects: int
+    bytes: int
+    holdings: int
+    leased: int
+    temporary_files: int
+    temporary_bytes: int
+    dry_run: bool
+
+
+class JobInfo(msgspec.Struct):
+    id: int
+    kind: str
+    project: str | None
+    options: dict[str, Any]
+    requested_by: str
+    status: str
+    attempts: int
+    done: int
+    total: int
+    result: Any
+    error_code: str
+    error: str
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class StartVerify(Operation[JobInfo]):
+    """Queue a verify. Without `project`, an operator's covers the store, and a maintainer's their own project."""
+
+    route = "POST /jobs/verify"
+    role = None
+    project: Name | None = None
+    run: Name | None = None
+    artifact: Line | None = None
+    quick: bool = False
+    key: Key = None
+
+
+class StartCollection(Operation[JobInfo]):
+    """Queue a collection of all that no root reaches."""
+
+    route = "POST /jobs/gc"
+    role = Role.OPERATOR
+    dry_run: bool = False
+    ignore_leases: bool = False
+    key: Key = None
+
+
+class ListJobs(Listing[JobInfo]):
+    """List jobs, newest first and without their results. A maintainer sees those of their own project."""
+
+    route = "GET /jobs"
+    role = None
+
+
+class GetJob(Operation[JobInfo]):
+    """Get a job's progress, and its result once it has one."""
+
+    route = "GET /jobs/{job}"
+    role = None
+    job: Id
+
+
+class CancelJob(Operation[JobInfo]):
+    """Cancel a job, unless it has ended."""
+
+    route = "POST /jobs/{job}/cancel"
+    role = None
+    job: Id
+
+
+class ListDamage(Listing[Damage]):
+    """List corruption reports, with what each affects now. A maintainer sees those of their own project."""
+
+    route = "GET /jobs/reports"
+    role = None
+    closed: Annotated[bool, msgspec.Meta(description="Also list the reports that have been closed.")] = False
+
+
+class Quarantine(Operation[list[Damage]]):
+    """Move a damaged object's bytes aside. It then counts as missing, until the right bytes are sent."""
+
+    route = "POST /quarantine"
+    role = Role.OPERATOR
+    digest: Digest
+
+
+class Deleted(msgspec.Struct):
+    """`held_by` names the forks, parent runs and refs that still hold some of the deleted turns."""
+
+    kind: str
+    id: str
+    runs: list[str] = []
+    versions: int = 0
+    audit_records: int = 0
+    held_by: list[str] = []
+
+
+class Delete(Operation[Deleted]):
+    """Delete a run, a session, an artifact or this project, for good. The next collection frees the space."""
+
+    route = "POST deletions"
+    role = Role.MAINTAINER
+    kind: Deletable
+    id: Line
+    confirm: Annotated[bool, msgspec.Meta(description="Must be true.")] = False
+    key: Key = None
+
+
+class LogEntryInfo(msgspec.Struct):
+    action: str
+    actor: str
+    project_name: str
+    subject: str
+    details: dict[str, Any]
+    created_at: datetime
+
+
+class ListAuditEntries(Listing[LogEntryInfo]):
+    """List deletions and quarantines, newest first. A maintainer sees those of their own project."""
+
+    route = "GET /audit-log"
+    role = None
+
+
+class PoolSize(msgspec.Struct):
+    pool: str
+    objects: int
+    bytes: int
+
+
+class ProjectSize(msgspec.Struct):
+    project: str
+    pools: list[PoolSize]
+    bytes: int
+
+
+class Storage(msgspec.Struct):
+    """`pools` counts each object once. `shared_bytes` is what projects save by holding the same objects."""
+
+    pools: list[PoolSize]
+    projects: list[ProjectSize]
+    bytes: int
+    shared_bytes: int
+
+
+class GetStorage(Operation[Storage]):
+    """Get the size of the store by project and pool. A maintainer sees their own project."""
+
+    route = "GET /storage"
+    role = None

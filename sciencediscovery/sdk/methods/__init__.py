@@ -1,0 +1,1 @@
+"""The methods of `Project`, one module for each subject."""

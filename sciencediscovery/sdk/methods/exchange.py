@@ -1,0 +1,72 @@
+"""Exporting and importing runs."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Literal
+
+from cas.errors import Invalid, file_errors
+from sciencediscovery.protocol.backend import ProjectConnection
+from sciencediscovery.protocol.exchange import Exported, ImportedRuns
+from sciencediscovery.recording.workspaces import PathLike
+from versioning.payloads.masking import Masker
+
+Progress = Callable[[str], None]
+
+
+def _quietly(_text: str) -> None:
+    pass
+
+
+class Exchange(ProjectConnection):
+    def export_run(
+        self,
+        run_id: str,
+        destination: PathLike,
+        *,
+        format: Literal["oci", "atif"] = "oci",  # noqa: A002
+        allow_secrets: bool = False,
+        progress: Progress = _quietly,
+    ) -> Exported:
+        """Write a run, whole or not at all. An OCI layout is a folder, or an archive if its name ends in `.tar`."""
+        from sciencediscovery.exchange.destinations import building, require_free
+        from sciencediscovery.exchange.oci.exporting import export_layout
+        from sciencediscovery.exchange.oci.layout import FolderSink, TarSink
+        from sciencediscovery.exchange.transcripts.atif_export import export_atif
+
+        if format not in ("oci", "atif"):
+            raise Invalid("INVALID_REQUEST", f"The format is 'oci' or 'atif', not {format!r}.")
+        path = Path(destination).resolve()
+        if self.data_dir and path.is_relative_to(self.data_dir.resolve()):
+            raise Invalid("INVALID_DESTINATION", f"An export must lie outside the data directory {self.data_dir}.")
+        if format == "atif":
+            written = export_atif(self, run_id, destination, allow_secrets=allow_secrets)
+            return Exported([run_id], notes=written.notes)
+        is_archive = os.fspath(destination).lower().endswith(".tar")
+        known = None if allow_secrets else Masker(self.secrets)
+        with file_errors():
+            require_free(path, for_folder=not is_archive)
+            with building(path) as partial, ExitStack() as files:
+                sink = TarSink(files.enter_context(open(partial, "wb"))) if is_archive else FolderSink(partial)
+                return export_layout(self.backend, run_id, sink, known=known, progress=progress)
+
+    def import_path(
+        self, path: PathLike, *, tag: str | None = None, agent: str | None = None, progress: Progress = _quietly
+    ) -> ImportedRuns:
+        """Import an OCI layout, as a folder or tar, or a file of transcripts. Importing it again adds nothing.
+
+        `tag` chooses among a layout's manifests. `agent` names the runs of a transcript that does not.
+        """
+        from sciencediscovery.exchange.oci.importing import import_layout
+        from sciencediscovery.exchange.oci.layout import Layout, is_layout
+        from sciencediscovery.exchange.transcripts.importing import import_file
+
+        with file_errors():
+            if not is_layout(Path(path)):
+                imported = import_file(self, path, agent=agent, progress=progress)
+                return ImportedRuns(imported.runs, imported.subagents, notes=imported.notes)
+            if Path(path).is_dir():
+                return import_layout(self.backend, Layout(Path(path)), tag=tag, progress=progress)
+            with open(path, "rb") as archive:
+                return import_layout(self.backend, Layout(archive), tag=tag, progress=progress)

@@ -1,0 +1,124 @@
+"""Starting, forking, resuming and reading a project's runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from cas.errors import file_errors
+from sciencediscovery.protocol import every
+from sciencediscovery.protocol import runs as ops
+from sciencediscovery.protocol.backend import ProjectConnection
+from sciencediscovery.recording.recorder import Recorder
+from sciencediscovery.recording.workspaces import Directory, PathLike
+from sciencediscovery.sdk.harness import harness_build
+from sciencediscovery.sdk.open_run import Observer
+from sciencediscovery.sdk.run import Run
+from versioning.payloads.masking import Masker
+from versioning.runs.turn_reader import PastAttempt, PastState, PastTurn
+
+Sources = Sequence[PathLike] | PathLike | None
+
+
+class Runs(ProjectConnection):
+    def start_run(
+        self,
+        agent: str,
+        *,
+        workspace: PathLike | None = None,
+        behavior: Any = None,
+        session: str | None = None,
+        state: dict[str, Any] | None = None,
+        exclude: Sequence[str] = (),
+        trust_stat: bool = False,
+        harness: Sources = None,
+        on_event: Observer | None = None,
+        run_id: str | None = None,
+        parent: str | None = None,
+    ) -> Run:
+        """Record a new run's manifest, revision and initial state. `docs/runners.md` explains each option."""
+        directory = None if workspace is None else Directory(self, workspace, exclude=exclude, trust_stat=trust_stat)
+        if directory:
+            with file_errors():
+                directory.path.mkdir(parents=True, exist_ok=True)
+        recorder = Recorder(self.backend, Masker(self.secrets), directory)
+        recorder.run_state.state = {} if state is None else state
+        behavior = {} if behavior is None else behavior
+        info = recorder.start(
+            agent=agent, run=run_id, behavior=behavior, harness=harness_build(harness), session=session, parent=parent
+        )
+        return Run(self, recorder, info, start_run=self.start_run, on_event=on_event)
+
+    def fork(
+        self,
+        run_id: str,
+        turn: int,
+        *,
+        workspace: PathLike | None = None,
+        behavior: Any = None,
+        exclude: Sequence[str] | None = None,
+        trust_stat: bool = False,
+        harness: Sources = None,
+        on_event: Observer | None = None,
+        fork_id: str | None = None,
+    ) -> Run:
+        """Start a new run from the end of a turn, with that turn's files in `workspace`. It copies no objects."""
+        recorder, origin = Recorder(self.backend, Masker(self.secrets)), self.get_run(run_id)
+        past = recorder.load(origin, self.backend.call(ops.GetTurnSummary(run_id, turn)).step)
+        self._bring_back(recorder, past, workspace, exclude, trust_stat=trust_stat)
+        info = recorder.fork(origin, run=fork_id, behavior=behavior, harness=harness_build(harness))
+        return Run(self, recorder, info, start_run=self.start_run, past=past, on_event=on_event)
+
+    def resume(
+        self,
+        run_id: str,
+        *,
+        workspace: PathLike | None = None,
+        exclude: Sequence[str] | None = None,
+        trust_stat: bool = False,
+        harness: Sources = None,
+        on_event: Observer | None = None,
+    ) -> Run:
+        """Go on from a run's head. From now on, any earlier runner of it is refused."""
+        recorder, info = Recorder(self.backend, Masker(self.secrets)), self.get_run(run_id)
+        past = recorder.load(info)
+        self._bring_back(recorder, past, workspace, exclude, trust_stat=trust_stat)
+        recorder.revise(harness_build(harness))
+        info = self.backend.call(ops.ResumeRun(run_id, info.next_turn))
+        recorder.epoch, recorder.attempts = info.epoch, len(self.backend.call(ops.ListAttempts(run_id, info.next_turn)))
+        return Run(self, recorder, info, start_run=self.start_run, past=past, on_event=on_event)
+
+    def runs(
+        self, *, agent: str | None = None, session: str | None = None, status: ops.Status | None = None
+    ) -> list[ops.RunInfo]:
+        """Newest first."""
+        return list(every(self.backend.call, ops.ListRuns(agent, session, status, limit=2_000)))
+
+    def get_run(self, run_id: str) -> ops.RunInfo:
+        return self.backend.call(ops.GetRun(run_id))
+
+    def log(self, run_id: str) -> list[ops.TurnInfo]:
+        return list(every(self.backend.call, ops.ListTurns(run_id, limit=2_000)))
+
+    def read_turn(self, run_id: str, turn: int) -> PastTurn:
+        """A committed turn, whose parts are fetched as you use them. A negative `turn` counts from the end."""
+        return PastTurn(self.backend, self.backend.call(ops.GetTurnSummary(run_id, turn)).step)
+
+    def read_attempts(self, run_id: str, turn: int) -> list[PastAttempt]:
+        """Every attempt at a turn, committed or not. One that failed has its `error`, and what it had received."""
+        found = self.backend.call(ops.ListAttempts(run_id, turn))
+        return [PastAttempt(self.backend, attempt.context, attempt.actions, attempt.error) for attempt in found]
+
+    def _bring_back(
+        self,
+        recorder: Recorder,
+        past: PastState,
+        workspace: PathLike | None,
+        exclude: Sequence[str] | None,
+        *,
+        trust_stat: bool,
+    ) -> None:
+        if workspace is not None:
+            recorded = [pattern for note in past.record.fork_fidelity for pattern in note.patterns]
+            recorder.workspace = directory = Directory(
+                self, workspace, exclude=recorded if exclude is None else exclude, trust_stat=trust_stat
+            )
+            directory.restore(past.record.workspace)

@@ -1,0 +1,1 @@
+"""The processes of `sciencediscovery serve`, with their health check, metrics and logs."""

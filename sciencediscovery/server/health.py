@@ -1,0 +1,54 @@
+"""Whether this server can do its work, and how it is doing."""
+
+from django.db import InterfaceError, OperationalError
+from django.http import HttpRequest, HttpResponse
+from django.urls import path
+from django.utils.deprecation import MiddlewareMixin
+
+from cas.db.connections import current_store
+from cas.db.errors import store_errors
+from cas.errors import Error, Unauthenticated
+from cas.models import Installation
+from sciencediscovery.access import rights
+from sciencediscovery.protocol import Role
+from sciencediscovery.web.rest.base import json_response, problem
+
+
+def healthz(request: HttpRequest) -> HttpResponse:
+    try:
+        with store_errors():
+            Installation.objects.get()
+            current_store().ping()
+    except Error as error:
+        return problem(Error(error.code, "The store is not available."), 503)
+    return json_response({"status": "ok"})
+
+
+def metrics(request: HttpRequest) -> HttpResponse:
+    """Prometheus text, for an operator's token."""
+    from sciencediscovery.server.metrics import (
+        CONTENT_TYPE,
+        exposition,  # only once `serve` has given it a folder
+    )
+
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        return problem(Unauthenticated("TOKEN_REQUIRED", "Send an operator's token as 'Authorization: Bearer TOKEN'."))
+    try:
+        with store_errors():
+            rights.of_token(secret.strip()).require(Role.OPERATOR)
+            return HttpResponse(exposition(), content_type=CONTENT_TYPE)
+    except Error as error:
+        return problem(error)
+
+
+class Outages(MiddlewareMixin):
+    """A 503 for whatever needs the database outside our own views, such as the login, or the frame of an error page."""
+
+    def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
+        if not isinstance(exception, OperationalError | InterfaceError):
+            return None
+        return HttpResponse("The database did not answer. Try again in a moment.\n", "text/plain", status=503)
+
+
+urlpatterns = [path("healthz", healthz), path("metrics", metrics)]

@@ -1,0 +1,1 @@
+"""What the `api` and `admin` of every app share."""

@@ -1,0 +1,1 @@
+"""Stored text, messages and files as safe HTML."""

@@ -1,0 +1,126 @@
+import hashlib
+import json
+
+import pytest
+
+from cas.blobs import CHUNK
+from sciencediscovery.exchange.secrets import found_in
+from tests.support.harness import Cli
+from tests.support.helpers import chat_turn, refused, stored_files, write_files
+from versioning.payloads.masking import Masker
+
+# Made-up values, put together here so that no scanner takes this file for a leak.
+RANDOM = "q7Zp2LmX9vTb4NcR8sWd1KyH6fGj3AeU5oIx0BnM"
+KEY = "sk-" + "proj-" + RANDOM
+SHA = hashlib.sha256(b"results").hexdigest()
+
+
+def found(text):
+    return found_in([text.encode() if isinstance(text, str) else text], Masker(environment=False))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"OPENAI_API_KEY={KEY}",
+        f'export SERVICE_TOKEN="{RANDOM}"\r\n',
+        "DB_PASSWORD=correcthorsebatterystaple",
+        f"SECRET_KEY = '{SHA}'",
+        f"api_key: {RANDOM}",
+        f'{{"clientSecret": "{RANDOM}"}}',
+        f"aws_secret_access_key = /{RANDOM}",
+        f"curl -H 'Authorization: Bearer {RANDOM}'",
+        f"first line\n{KEY}",
+        "AKIA" + "Q7ZP2LMX4VTB4NCR",
+        "ghp_" + RANDOM[:36],
+        "hf_" + RANDOM[:34],
+        "AIza" + RANDOM[:35],
+        f"sdt_{SHA[:8]}_{SHA}",
+        "-----BEGIN OPENSSH PRIVATE " + f"KEY-----\n{RANDOM}\n",
+        f"postgres://lab:{RANDOM[:12]}@db.example/results",
+    ],
+)
+def test_a_secret_is_found_however_it_is_encoded(text):
+    inside_json = json.dumps({"content": f"output:\n{text}"})
+    for form in (text, inside_json, json.dumps(inside_json), text.encode("utf-16"), text.encode("utf-8-sig")):
+        assert found(form), form
+        assert RANDOM[:12] not in str(found(form))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"sha256:{SHA}  {SHA}  results.csv",
+        "The token budget: approximately-4000-tokens. MAX_TOKENS=100",
+        f'{{"key": "{SHA}", "retryKey": "{SHA}", "cache_key": "{SHA}", "next_page_token": "{RANDOM}"}}',
+        "OPENAI_API_KEY=[REDACTED:OPENAI_API_KEY]",
+        "OPENAI_API_KEY=your-api-key-goes-here\nHF_TOKEN=${HUGGING_FACE_HUB_TOKEN}",
+        "API_KEY = os.environ.get('API_KEY')\npassword = read_password_from_v2(path)\nSECRET = settings.DJANGO_SECRET",
+        "SSH_KEY=/home/lab/.ssh/id_ed25519\nTOKENIZER=bert-base-uncased-2024\nKEYBOARD=us-international-2024",
+        'LAYER_KEY = "normalised_counts"\n{"token_access_rate": 0.12345678901234567}',
+        "INCHI_KEY=BSYNRYMUTXBXSQ-UHFFFAOYSA-N\n>peptide\nAKIAGLEKVLDGSTNPQRWY\n",
+        f"task-{RANDOM} risk-assessment-for-the-2024-season sk-learn-style-estimators-in-2024",
+        "postgres://lab:${PASSWORD}@db.example/results https://example.org:8443/a@b",
+    ],
+)
+def test_ordinary_scientific_text_is_no_secret(text):
+    assert found(text) == found(json.dumps(text)) == []
+
+
+def test_a_key_is_masked_in_the_request_and_in_output_and_stops_the_export_of_a_file(
+    project, store_dir, work, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    innocent = f"{SHA} is within the token budget"
+    with project.start_run("a", workspace=work) as run:
+        with run.turn({"api_key": KEY, "messages": [{"role": "user", "content": innocent}]}) as turn:
+            turn.tool_result({"id": "1", "name": "env", "args": {}}, f"OPENAI_API_KEY={KEY}\n")
+        project.evaluate(run.id, "score", 1, evaluator="checker")
+        project.export_run(run.id, tmp_path / "clean")
+        write_files(work, {"config/.env": f"OPENAI_API_KEY={KEY}\n"})
+        chat_turn(run, [])
+        (work / "config/.env").unlink()
+        chat_turn(run, [])
+    assert project.read_turn(run.id, 0).history[0]["content"] == innocent
+    assert not [
+        path for path in stored_files(store_dir) if "agent-state" in path.parts and KEY.encode() in path.read_bytes()
+    ]
+
+    monkeypatch.delenv("OPENAI_API_KEY")
+    with refused("SECRETS_FOUND", f"file config/.env in {run.id}@1: a value for OPENAI_API_KEY") as caught:
+        project.export_run(run.id, tmp_path / "exports/out")
+    assert caught.value.facts["count"] == 1
+    assert RANDOM not in f"{caught.value} {caught.value.facts}"
+    assert not list((tmp_path / "exports").iterdir())
+    assert project.export_run(run.id, tmp_path / "exports/out", allow_secrets=True).runs == [run.id]
+
+
+def test_a_secret_across_two_chunks_or_known_only_from_the_environment_is_found(local, work, tmp_path, monkeypatch):
+    write_files(work, {"big.log": b"\n" * (CHUNK - 10) + KEY.encode(), "notes.txt": RANDOM[::-1]})
+    run = local.start_run("a", workspace=work)
+    monkeypatch.setenv("LAB_TOKEN", RANDOM[::-1])
+    with refused("SECRETS_FOUND") as caught:
+        local.export_run(run.id, tmp_path / "out")
+    assert sorted(finding["where"].split()[1] for finding in caught.value.facts["findings"]) == ["big.log", "notes.txt"]
+
+
+def test_the_command_and_plain_http_stop_unless_told_to_go_on(remote, http, server, project_name, work, tmp_path):
+
+    run = remote.start_run("a", workspace=write_files(work, {".env": f"LAB_SECRET={RANDOM}"})).id
+    stopped = http.get(f"runs/{run}/oci")
+    assert (stopped.status_code, stopped.json()["findings"][0]["where"]) == (409, f"file .env in {run}@0")
+    assert http.get(f"runs/{run}/oci?allow_secrets=true").status_code == 200
+    cli = Cli(url=server.url, token=server.token(project_name, "reader"))
+    assert "file .env" in cli("export", run, tmp_path / "out.tar", status=1).stderr
+    cli("export", run, tmp_path / "out.tar", "--allow-secrets")
+    assert (tmp_path / "out.tar").is_file()
+
+
+def test_an_atif_export_stops_too(project, tmp_path):
+    with project.start_run("a") as run:
+        chat_turn(run, [{"role": "user", "content": "go"}], result=f"$ cat .env\nOPENAI_API_KEY={KEY}")
+    with refused("SECRETS_FOUND", "OPENAI_API_KEY"):
+        project.export_run(run.id, tmp_path / "run.json", format="atif")
+    assert not (tmp_path / "run.json").exists()
+    project.export_run(run.id, tmp_path / "run.json", format="atif", allow_secrets=True)
+    assert KEY in (tmp_path / "run.json").read_text()

@@ -1,0 +1,1 @@
+"""Promises of the whole product, which no one package keeps alone."""

@@ -1,0 +1,60 @@
+"""What the pages of a run and of its turns both need to know about a turn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Q
+
+from cas.blobs import ObjectSource
+from cas.references import StateRef
+from versioning import records
+from versioning.conversations import dialects
+from versioning.models import Evaluation, Run, Turn
+from versioning.payloads.reader import PayloadReader
+from versioning.records import kinds
+from versioning.runs import queries
+from versioning.runs.turn_reader import PastAttempt
+
+_MOST = 200
+
+
+@dataclass
+class Attempt:
+    number: int
+    ref: StateRef
+    past: PastAttempt
+    error: dict[str, Any] | None
+
+
+def attempts_at(source: ObjectSource, run: Run, turn: int) -> list[Attempt]:
+    """Oldest first. One without an error was committed, is still going, or lost its runner."""
+    found = []
+    for number, (context, failed) in enumerate(queries.attempts_of(run, turn)):
+        failure = records.read_kind(source, failed, kinds.TurnFailure) if failed else None
+        error = PayloadReader(source).load(failure.error) if failure else None
+        past = PastAttempt(source, context, failure.actions if failure else [])
+        described = (dialects.mapping(error) or {"message": error}) if failure else None
+        found.append(Attempt(number, failed or context, past, described))
+    return found
+
+
+def publications(turns: Sequence[Turn]) -> list[Any]:
+    """The artifact versions that these turns published. Those of a fork's inherited turns belong to its origin."""
+    found: list[Any] = []
+    for owner in sorted({turn.run_id for turn in turns}):
+        versions = Run(pk=owner).artifact_versions.filter(_of(turns))
+        found += versions.select_related("artifact").defer("value").order_by("id")[: _MOST - len(found)]
+    return found
+
+
+def scores(run: Run, turns: Sequence[Turn]) -> list[Evaluation]:
+    found = Evaluation.objects.filter(_of(turns) | Q(run=run, turn__in=[turn.turn for turn in turns]), is_latest=True)
+    return list(found.order_by("name")[:_MOST])
+
+
+def _of(turns: Sequence[Turn]) -> Q:
+    test = Q(pk__in=[])
+    for owner in {turn.run_id for turn in turns}:
+        test |= Q(run=owner, turn__in=[turn.turn for turn in turns if turn.run_id == owner])
+    return test

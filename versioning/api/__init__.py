@@ -1,0 +1,1 @@
+"""The operations on records, refs, runs and evaluations."""

@@ -1,0 +1,131 @@
+"""Records: canonical JSON with a kind, a schema version and the objects that they depend on."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+import msgspec
+
+from cas import limits
+from cas.blobs import Blob, ObjectSource
+from cas.errors import Invalid
+from cas.references import RECORD, Ref, RefLike, StateRef, as_state_ref, digest_of
+from versioning.records import canonical
+from versioning.records.jsontext import too_deep
+
+SCHEMA_VERSION = 1
+
+Kind = TypeVar("Kind", bound=msgspec.Struct)
+
+
+class Record(Blob, kw_only=True):
+    """A blob that is known to be a valid record."""
+
+    ref: StateRef
+    kind: str
+    value: Any
+
+    def as_kind(self, kind: type[Kind]) -> Kind:
+        """The value as the struct that is named after its kind."""
+        if self.kind != kind.__name__:
+            raise Invalid("WRONG_RECORD_KIND", f"{self.ref.digest} is a {self.kind[:80]!r}, not a {kind.__name__}.")
+        try:
+            return msgspec.convert(self.value, kind)
+        except msgspec.ValidationError as error:
+            raise _invalid(self.ref, f"is a malformed {self.kind}: {error}") from None
+
+
+def encode(kind: str, value: Any, dependencies: Iterable[RefLike] = ()) -> Record:
+    """A record that depends on `dependencies` and on every reference inside `value`."""
+    explicit = [ref if isinstance(ref, Ref) else dict(ref) for ref in dependencies]
+    found = canonical.Survey(value)
+    if found.is_simple and not explicit and not any(isinstance(ref, dict) for ref in found.refs):
+        return encode_simple(kind, value, cast("list[Ref]", found.refs))
+    is_simple = canonical.Survey(explicit).is_simple and found.is_simple
+    by_text = {canonical.encode(ref, is_simple=is_simple): ref for ref in [*found.refs, *explicit]}
+    listed = [by_text[text] for text in sorted(by_text)]
+    return _seal(kind, value, listed, list(map(canonical.found_ref, listed)), is_simple=is_simple)
+
+
+def encode_simple(kind: str, value: Any, refs: Iterable[Ref]) -> Record:
+    """For a caller that knows what a `canonical.Survey` would find: that `value` is simple, and holds just `refs`."""
+    listed = sorted(set(refs), key=canonical.encode_sorted)
+    return _seal(kind, value, listed, listed, is_simple=True)
+
+
+def _seal(kind: str, value: Any, listed: Sequence[Any], refs: list[Ref], *, is_simple: bool) -> Record:
+    envelope = {"dependencies": listed, "kind": kind, "schemaVersion": SCHEMA_VERSION, "value": value}
+    content = canonical.encode(envelope, is_simple=is_simple)
+    limits.check(len(content), limits.RECORD_BYTES, "Bytes in a record")
+    return Record(
+        ref=StateRef(digest_of(content), len(content), RECORD),
+        content=content,
+        dependencies=refs,
+        kind=kind,
+        value=value,
+    )
+
+
+def encode_kind(value: msgspec.Struct) -> Record:
+    return encode(type(value).__name__, value)
+
+
+def decode(blob: Blob) -> Record:
+    """Check that bytes are a record. Whether they match their digest is the source's business."""
+    if isinstance(blob, Record):
+        return blob
+    ref = as_state_ref(blob.ref)
+    if not ref.is_record:
+        raise _invalid(ref, f"is {ref.media_type!r}, not a record")
+    limits.check(ref.size, limits.RECORD_BYTES, "Bytes in a record")
+    content = blob.read()
+    envelope = _envelope(ref, content)
+    kind, listed, value = envelope.get("kind"), envelope.get("dependencies"), envelope.get("value")
+    if not isinstance(kind, str) or not isinstance(listed, list):
+        raise _invalid(ref, "needs a string 'kind' and a list of 'dependencies'")
+
+    survey = canonical.Survey(value)
+    try:
+        dependencies: list[Ref] = msgspec.convert(listed, list[Ref])
+        embedded: list[Ref] = msgspec.convert(survey.refs, list[Ref])
+    except (msgspec.ValidationError, Invalid) as error:
+        raise _invalid(ref, f"holds an invalid reference: {error}") from None
+    has_extras = len(envelope) != 4 or "value" not in envelope or any(len(item) != 4 for item in listed)
+    if content != (
+        canonical.canonicalize(envelope) if has_extras else canonical.encode(envelope, is_simple=survey.is_simple)
+    ):
+        raise _invalid(ref, "is not in RFC 8785 canonical form")
+    if undeclared := set(embedded).difference(dependencies):
+        raise _invalid(ref, f"uses {undeclared.pop().digest} without declaring it as a dependency")
+    return Record(ref=ref, content=content, dependencies=dependencies, kind=kind, value=value)
+
+
+def _envelope(ref: Ref, content: bytes) -> dict[str, Any]:
+    try:
+        envelope = msgspec.json.decode(content)
+    except RecursionError:
+        raise too_deep("A record") from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise _invalid(ref, f"is not strict JSON: {error}") from None
+    if not isinstance(envelope, dict) or "schemaVersion" not in envelope:
+        raise _invalid(ref, "has no schemaVersion")
+    if (version := envelope["schemaVersion"]) != SCHEMA_VERSION or version is True:
+        message = f"Record {ref.digest} has schema version {version!r:.40}; this release reads {SCHEMA_VERSION}."
+        raise Invalid("UNKNOWN_SCHEMA_VERSION", message, ref=ref.to_json())
+    return envelope
+
+
+def read_many(source: ObjectSource, refs: Sequence[Ref]) -> Iterator[Record]:
+    return map(decode, source.fetch(refs))
+
+
+def read(source: ObjectSource, ref: Ref) -> Record:
+    [record] = read_many(source, [ref])
+    return record
+
+
+def read_kind(source: ObjectSource, ref: Ref, kind: type[Kind]) -> Kind:
+    return read(source, ref).as_kind(kind)
+
+
+def _invalid(ref: Ref, fault: str) -> Invalid:
+    return Invalid("INVALID_RECORD", f"Object {ref.digest} {fault}.", ref=ref.to_json())

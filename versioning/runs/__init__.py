@@ -1,0 +1,1 @@
+"""Runs and their turns: committing, finding, reading and scoring them."""
