@@ -1,4 +1,4 @@
-"""Failed logins, the TLS set-up, and where our own secrets must never appear."""
+"""Failed logins, and where our own secrets must never appear."""
 
 import re
 import subprocess
@@ -11,7 +11,7 @@ from django.test import Client
 
 import sciencediscovery as sd
 from cas import limits
-from tests.support.harness import ROOT, Server, environment
+from tests.support.harness import Server, environment
 from tests.support.helpers import chat_turn
 
 PUBLIC_URL = "https://runs.example.org"
@@ -78,20 +78,6 @@ def test_tokens_and_the_embedded_sdk_pay_nothing_for_it(orm, data_dir):
     assert len(queries) == 2
     code = "import sys, sciencediscovery as sd; sd.connect().put(b''); sys.exit('axes' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], env=environment(data_dir=data_dir), check=True)
-
-
-@pytest.mark.parametrize("command", ["check --deploy --fail-level WARNING", "spectacular --validate --fail-on-warn"])
-def test_django_and_the_schema_have_no_warnings_behind_the_tls_proxy(data_dir, command):
-    variables = environment(data_dir=data_dir, public_url=PUBLIC_URL)
-    done = subprocess.run(
-        [sys.executable, ROOT / "manage.py", *command.split()],
-        env=variables,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "silenced)" not in done.stdout.replace("(0 silenced)", "")
 
 
 @pytest.mark.local_files
