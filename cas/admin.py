@@ -34,9 +34,9 @@ def download(request: HttpRequest, caller: Caller, pool: str, digest: str) -> Ht
 
 @page("objects/<str:pool>/<str:digest>/as.<str:extension>", "inline")
 def inline(request: HttpRequest, caller: Caller, pool: str, digest: str, extension: str) -> HttpResponseBase:
-    """Opened even by itself, it runs no script, loads nothing, and is not of our origin.
+    """Serve an object for an image or a frame. Even in a tab of its own, it runs no script and loads nothing.
 
-    A PDF is left to the browser's viewer, which is a sandbox of its own and does not open inside another.
+    A PDF gets no sandbox header: the browser's viewer is a sandbox itself, and will not open inside another.
     """
     if extension not in INLINE_TYPES:
         raise NotFound("PAGE_NOT_FOUND", f"An object can be shown as {', '.join(INLINE_TYPES)}.")

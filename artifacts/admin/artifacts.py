@@ -23,7 +23,7 @@ from versioning.records import audits
 from versioning.records.descriptors import Chip, Kind
 
 _ROWS, _NODES = 50, 40
-_FILE_NAMES = {"application/json": ".json", "text/plain;charset=utf-8": ".txt"}
+_EXTENSIONS = {"application/json": ".json", "text/plain;charset=utf-8": ".txt"}
 
 
 @page("artifacts/", "artifacts", nav=Nav("Artifacts", 30))
@@ -36,8 +36,8 @@ def artifacts(request: HttpRequest, caller: Caller) -> HttpResponse:
 def artifact(request: HttpRequest, caller: Caller, target: str) -> HttpResponse:
     version = catalog.get_version(caller.project, target)
     made, graph = version.entry.provenance, Graph(version, _NODES)
-    siblings = version.artifact.versions.defer("value")
-    earlier = siblings.filter(number__lt=version.number).order_by("-number")
+    versions = version.artifact.versions.defer("value")
+    earlier = versions.filter(number__lt=version.number).order_by("-number")
     base = (earlier.filter(uid=made.base_version_id) if made.base_version_id else earlier).first()
     return show(
         request,
@@ -48,7 +48,7 @@ def artifact(request: HttpRequest, caller: Caller, target: str) -> HttpResponse:
         made=made,
         made_in=_made_in(caller, version),
         execution=row if isinstance(row := graph.nodes.get(version.execution), AuditRecord) else None,
-        versions=siblings.filter(number__lte=version.number + 10).order_by("-number")[:21],
+        versions=versions.filter(number__lte=version.number + 10).order_by("-number")[:21],
         base=base,
         difference=base and part(lambda: diff_contents(caller, base.content, version.content)),
         chips=[(chip, _chip_url(caller, chip)) for chip in made.references[:_ROWS]],
@@ -70,12 +70,11 @@ def audit_record(request: HttpRequest, caller: Caller, uid: str) -> HttpResponse
     read = part(lambda: audit.read(row).fields)
     values = msgspec.structs.asdict(read.value) if read.value else {}
     contents = [(script.path, script.path, script.content) for script in values.get("scripts", [])]
-    contents += [
-        (name.replace("_", " ").capitalize(), name + _FILE_NAMES.get(ref.media_type, ".pdf" * (name == "pdf")), ref)
-        for name, value in values.items()
-        for ref in (value if isinstance(value, list) else [value])
-        if isinstance(ref, Ref) and ref.size
-    ]
+    for name, value in values.items():
+        for ref in value if isinstance(value, list) else [value]:
+            if isinstance(ref, Ref) and ref.size:
+                extension = _EXTENSIONS.get(ref.media_type, ".pdf" if name == "pdf" else "")
+                contents.append((_label(name), name + extension, ref))
     versions = catalog.versions_of(caller.project)
     return show(
         request,
@@ -85,22 +84,30 @@ def audit_record(request: HttpRequest, caller: Caller, uid: str) -> HttpResponse
         row=row,
         read=read,
         made_in=_made_in(caller, row),
-        facts=[
-            (
-                name.replace("_", " ").capitalize(),
-                f"{value[:10]} {value[11:19]} UTC" if name.endswith("_at") and isinstance(value, str) else value,
-            )
-            for name, value in values.items()
-            if isinstance(value, str | int) and name not in ("status", "command", "workspace")
-        ],
+        facts=_facts(values),
         contents=contents[:_ROWS],
         used=versions.filter(uid__in=row.uses.values("used"))[:_ROWS],
         published=versions.filter(execution=row.uid)[:_ROWS],
     )
 
 
+def _facts(values: dict[str, Any]) -> list[tuple[str, object]]:
+    """The short fields of an audit record, except those that the page shows elsewhere."""
+    facts: list[tuple[str, object]] = []
+    for name, value in values.items():
+        if isinstance(value, str) and name.endswith("_at"):
+            facts.append((_label(name), f"{value[:10]} {value[11:19]} UTC"))
+        elif isinstance(value, str | int) and name not in ("status", "command", "workspace"):
+            facts.append((_label(name), value))
+    return facts
+
+
+def _label(field: str) -> str:
+    return field.replace("_", " ").capitalize()
+
+
 def _newest(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
-    """By cursor and with no count, so that a page costs the same however long the list is."""
+    """One page of `rows`, newest first. Nothing is counted, so the cost does not grow with the list."""
     if kind := request.GET.get("kind"):
         rows = rows.filter(kind=kind)
     found = paging.by_cursor(rows, "-pk", paging.whole_number(request, "before") or None, _ROWS)

@@ -56,7 +56,7 @@ def _is_implied(graph: Graph, source: str, target: str) -> bool:
 
 
 def _columns(graph: Graph) -> dict[str, int]:
-    """The longest way to each node. The rounds are bounded, since imported ids could form a cycle."""
+    """A node's column is its longest distance from a source. The loop is bounded, since imports could form a cycle."""
     columns = dict.fromkeys(graph.nodes, 0)
     for _round in graph.nodes:
         late = [(source, target) for source, target in graph.edges if columns[target] <= columns[source]]

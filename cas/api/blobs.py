@@ -65,7 +65,7 @@ class DownloadView(Endpoint):
 
 
 def _intact(blobs: Iterable[Blob]) -> Iterator[Blob]:
-    """End in good order before a small object that is damaged, so that those before it arrive."""
+    """Stop the stream cleanly at a damaged small object, so that the client still gets the objects before it."""
     try:
         yield from blobs
     except Error as error:

@@ -7,7 +7,8 @@ from importlib import import_module
 
 from sciencediscovery.cli.base import main
 
-# A command makes many objects and few cycles. By default, looking for cycles would take a sixth of a short one.
+# A command makes many objects and few cycles. With its default thresholds, Python's cycle collector would take a
+# sixth of a short command's time.
 gc.set_threshold(50_000, 10, 100)
 atexit.register(gc.freeze)
 

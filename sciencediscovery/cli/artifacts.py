@@ -175,7 +175,8 @@ def _print_tree(graph: "Lineage", edges: list[tuple[str, str, str]]) -> None:
         depth, key, words = pending.pop()
         node = nodes[key]
         label = {"turn": f"turn {node.label}", "execution": f"`{node.label}` (execution {key})"}.get(node.type)
-        say(f"{'  ' * min(depth, 20)}{words} {label or node.label}{' (not in this project)' * node.absent}")
+        note = " (not in this project)" if node.absent else ""
+        say(f"{'  ' * min(depth, 20)}{words} {label or node.label}{note}")
         if key not in seen:
             seen.add(key)
             pending += [(depth + 1, *step) for step in below.get(key, [])]

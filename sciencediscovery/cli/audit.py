@@ -36,7 +36,7 @@ def execute(project: "Project", command: tuple[str, ...], as_json: bool, **optio
         raise KeyboardInterrupt
 
     signal.signal(signal.SIGTERM, stop)
-    if token := location().token:  # The option stands for the variable, which the command would inherit.
+    if token := location().token:  # The command inherits a token from the environment, so pass on --token too.
         options["env"] = {"SCIENCEDISCOVERY_TOKEN": token}
     try:
         done = project.execute(command, echo=not as_json, **options)
@@ -98,8 +98,7 @@ def add_record(project: "Project", kind: str, fields: Any, files: Any, as_json: 
 
     if not isinstance(given := jsontext.parse(fields.read(), "FIELDS"), dict):
         raise click.UsageError("FIELDS must hold a JSON object.")
-    given |= {name: Path(path) for name, path in files} | {
-        name: value for name, value in place.items() if value is not None
-    }
+    given |= {name: Path(path) for name, path in files}
+    given |= {name: value for name, value in place.items() if value is not None}
     added = project.audit.record(kind.lower(), **given)
     report(added, added.id, as_json=as_json)

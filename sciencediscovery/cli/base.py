@@ -37,7 +37,7 @@ class Location:
 
 
 def _location_option(name: str, metavar: str, text: str) -> Callable[[Command], Command]:
-    """These may stand before the verb or after it."""
+    """An option that says where the store is. It may come before the verb or after it."""
 
     def remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
         if value is not None:
@@ -92,7 +92,7 @@ def connect() -> "Project":
 
 
 def say(text: str = "", *, err: bool = False) -> None:
-    """Print text. What it holds of users' control characters shows as escapes, and cannot drive the terminal."""
+    """Print text, with control characters as escapes, so that recorded text cannot control the terminal."""
     click.echo(safe(text), err=err)
 
 
@@ -129,17 +129,21 @@ def working(description: str) -> Iterator[Callable[[str], None]]:
 
     A timer draws it, since a thread would keep `cas.system.parallel` from using processes.
     """
-    texts, started = [description], time.monotonic()
+    started = time.monotonic()
+
+    def update(text: str) -> None:
+        nonlocal description
+        description = text
 
     def draw(*_signal: object) -> None:
-        line = f"{time.monotonic() - started:.0f} s  {safe(' '.join(texts[0].split()))}"
+        line = f"{time.monotonic() - started:.0f} s  {safe(' '.join(description.split()))}"
         os.write(2, f"\r{line[: (os.get_terminal_size(2).columns or 80) - 1]}{_CLEAR_LINE}".encode())
 
     if on_terminal := os.isatty(2):
         signal.signal(signal.SIGALRM, draw)
         signal.setitimer(signal.ITIMER_REAL, 0.5, 0.25)
     try:
-        yield functools.partial(texts.__setitem__, 0)
+        yield update
     finally:
         if on_terminal:
             signal.setitimer(signal.ITIMER_REAL, 0)

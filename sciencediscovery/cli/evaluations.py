@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _run_and_turn(project: "Project", target: str) -> tuple[str, int | None]:
-    """Here a run stands for all of itself, not for its last turn."""
+    """`RUN` gives the turn None, which means the whole run. Other verbs take it to mean the last turn."""
     run, found = resolve_run(project, target)
     return run, None if run.startswith(target) else found.turn
 

@@ -62,7 +62,7 @@ def _report(found: "Comparison") -> Iterator[str]:
         if files:
             yield f"\n{title}"
         for file in files or ():
-            yield f"  {file.kind} {file.path}{_nature(file.old, file.new)}"
+            yield f"  {file.kind} {file.path}{_file_types(file.old, file.new)}"
             is_repeat = files is not found.files and above.get(file.path) == (file.old, file.new)
             yield from ["    As above."] if is_repeat else _content_lines(file)
     if found.content:
@@ -93,14 +93,16 @@ def _one_line(value: Any) -> str:
     return text[:_SHOWN_CHARACTERS] + (f"… and {rest:,} more characters: see --json" if rest > 0 else "")
 
 
-def _nature(old: "FileSide | None", new: "FileSide | None") -> str:
-    """What a line diff cannot show."""
-    sides = [
-        f"link to {side.target}" if side.target else "executable" if side.executable else side.type
-        for side in (old, new)
-        if side
-    ]
+def _file_types(old: "FileSide | None", new: "FileSide | None") -> str:
+    """A note such as ` (file -> executable)`, unless both sides are ordinary files."""
+    sides = [_file_type(side) for side in (old, new) if side]
     return "" if set(sides) == {"file"} else f" ({' -> '.join(dict.fromkeys(sides))})"
+
+
+def _file_type(side: "FileSide") -> str:
+    if side.target:
+        return f"link to {side.target}"
+    return "executable" if side.executable else side.type
 
 
 def _content_lines(found: "ContentDiff | FileChange") -> Iterator[str]:

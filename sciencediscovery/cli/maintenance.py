@@ -99,7 +99,8 @@ def delete(kind: Any, name: str, yes: bool, as_json: bool) -> None:
     counts = {"runs": len(deleted.runs), "artifact versions": deleted.versions, "audit records": deleted.audit_records}
     parts = ", ".join(f"{label}: {count:,}" for label, count in counts.items() if count and kind != "run")
     held = f" Some of its turns are still held by {', '.join(deleted.held_by)}." if deleted.held_by else ""
-    text = f"Deleted {kind} {name}{parts and f' ({parts})'}.{held} `sciencediscovery gc` frees the space."
+    details = f" ({parts})" if parts else ""
+    text = f"Deleted {kind} {name}{details}.{held} `sciencediscovery gc` frees the space."
     report(deleted, text, as_json=as_json)
 
 
@@ -216,9 +217,10 @@ def _explain(found: "Sequence[Damage]") -> str:
 
 
 def _spans(turns: list[int]) -> str:
-    """`0-3, 7`."""
+    """Sorted turns as ranges, such as `0-3, 7`."""
     present = set(turns)
-    firsts, lasts = ([turn for turn in turns if turn + side not in present] for side in (-1, 1))
+    firsts = [turn for turn in turns if turn - 1 not in present]
+    lasts = [turn for turn in turns if turn + 1 not in present]
     return ", ".join(
         str(first) if first == last else f"{first}-{last}" for first, last in zip(firsts, lasts, strict=True)
     )

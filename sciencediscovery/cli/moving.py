@@ -1,4 +1,4 @@
-"""Outgrowing a data directory."""
+"""Moving a data directory's store to PostgreSQL and S3."""
 
 import click
 

@@ -48,10 +48,12 @@ def adopt(as_json: bool) -> None:
         f"Checked {done.objects:,} objects. New in {project}: {len(done.runs):,} runs, {done.ref_moves:,} ref moves.",
         f"Newly pinned: {done.pinned:,} that no ref reaches, {done.legacy:,} of the legacy layout.",
         "Not read: the original's catalog.sqlite and audit files. The objects that they name are kept.",
-        *([f"Left as they are: {', '.join(done.not_read)}"] if done.not_read else []),
-        *(f"Damaged: {fault.code}: {fault.detail}" for fault in done.damaged),
-        *(["Run `verify` to see what the damage affects. After a repair, adopt again."] if done.damaged else []),
     ]
+    if done.not_read:
+        lines.append(f"Left as they are: {', '.join(done.not_read)}")
+    if done.damaged:
+        lines += [f"Damaged: {fault.code}: {fault.detail}" for fault in done.damaged]
+        lines.append("Run `verify` to see what the damage affects. After a repair, adopt again.")
     report(done, "\n".join(lines), as_json=as_json)
     click.get_current_context().exit(1 if done.damaged else 0)
 
@@ -69,11 +71,11 @@ def backup(destination: Path, as_json: bool) -> None:
     lines = [
         f"{destination} holds {done.objects:,} objects.",
         f"Copied {done.copied:,} files ({done.bytes:,} bytes), and removed {done.removed:,}.",
-        *([f"Not part of the store, and not copied: {', '.join(done.not_copied)}"] if done.not_copied else []),
-        *(
-            f"Damaged: {lost.detail} The backup has {'kept its earlier' if lost.copy_kept else 'no'} copy."
-            for lost in done.damaged
-        ),
     ]
+    if done.not_copied:
+        lines.append(f"Not part of the store, and not copied: {', '.join(done.not_copied)}")
+    for lost in done.damaged:
+        copy = "kept its earlier copy" if lost.copy_kept else "no copy"
+        lines.append(f"Damaged: {lost.detail} The backup has {copy}.")
     report(done, "\n".join(lines), as_json=as_json)
     click.get_current_context().exit(1 if done.damaged else 0)

@@ -42,7 +42,7 @@ class Operation(msgspec.Struct, Generic[Result], forbid_unknown_fields=True):
     # "METHOD path". The path is under `/api/v1/projects/{project}/`, or under `/api/v1` if it starts with a slash.
     # Fields that the path does not name go in the query of a GET, and otherwise in the body.
     route: ClassVar[str]
-    # None admits any valid caller, and leaves the rest to the handler.
+    # The least role that may call it. With None, any valid caller may, and the handler checks their rights.
     role: ClassVar[Role | None] = Role.READER
     # Whether objects may come along, to be stored in the same transaction.
     carries_objects: ClassVar[bool] = False
@@ -60,6 +60,7 @@ class Listing(Operation[Page[Item]], kw_only=True):
 
 @cache
 def result_type(kind: type[Operation[Any]]) -> Any:
+    """The `Result` that an operation was declared with."""
     base = kind.__orig_bases__[0]  # type: ignore[attr-defined]
     return Page[get_args(base)[0]] if issubclass(kind, Listing) else get_args(base)[0]  # type: ignore[misc]
 

@@ -1,4 +1,4 @@
-"""What the SDK needs from a store."""
+"""What a client needs from a store, whether that is a server or a data directory."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,8 +14,8 @@ class Backend(ObjectSource, Protocol):
 
 
 class ProjectConnection:
-    """What each group of `Project` methods works with."""
+    """The attributes of a `Project`, without its methods. Code that lies below the SDK takes this."""
 
     backend: Backend
     data_dir: Path | None  # None for a server.
-    secrets: dict[str, str]  # Masked in everything recorded, by name, besides those in the environment.
+    secrets: dict[str, str]  # Values to mask in all that is recorded, by name. Those in the environment are masked too.

@@ -39,7 +39,7 @@ def compare_targets(project: Project, a: str, b: str, *, lines: int = SHOWN_LINE
     found = compare(source, old.ref, new.ref, known=known, lines=lines)
     at_end = None
     if divergence is not None and (old, new) != ends:
-        at_end = found.attempt("files_at_end", lambda: diff_trees(source, *(tree_of(source, e.ref) for e in ends)))
+        at_end = found.try_part("files_at_end", lambda: diff_trees(source, *(tree_of(source, e.ref) for e in ends)))
     return Comparison(
         a=_side(old),
         b=_side(new),

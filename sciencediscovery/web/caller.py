@@ -31,7 +31,7 @@ class Caller(Rights):
         return result
 
     def masker(self) -> Masker:
-        """Masks the caller's own token. The server's environment is no secret of theirs, so it is left out."""
+        """Masks the caller's token. Masking the server's own secrets would let a caller test guesses at them."""
         return Masker({"SCIENCEDISCOVERY_TOKEN": self.token}, environment=False)
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
@@ -39,7 +39,7 @@ class Caller(Rights):
 
 
 def _without_our_tokens(operation: Operation[Result]) -> Operation[Result]:
-    """A token that was pasted into a name, a description or an error is not kept. A file's content is never altered."""
+    """Mask any token of ours that was pasted into a name, a description or an error. File content is left alone."""
     masked = {
         name: hidden
         for name in operation.__struct_fields__

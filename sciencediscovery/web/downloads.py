@@ -12,9 +12,9 @@ from versioning.records.jsontext import printable
 
 
 def download(blob: Blob, filename: str) -> HttpResponseBase:
-    """A verified download that no browser will run."""
+    """Stream an object as an attachment, verifying it on the way."""
     chunks = iter(blob.chunks())
-    first = next(chunks)  # While a missing file can still be answered with an error.
+    first = next(chunks)  # Read before the headers are sent, so that a missing file still gets an error status.
     return as_download(StreamingHttpResponse(chain([first], chunks)), blob.ref.size, filename)
 
 

@@ -7,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.helpers import flip_byte, object_path, write_files
-from versioning.diffs.alignment import gaps
+from versioning.diffs.alignment import Gap, gaps
 from versioning.diffs.files import add_lines, diff_trees
 from versioning.diffs.lines import diff_text
-from versioning.diffs.messages import diff_messages
+from versioning.diffs.messages import message_gaps
 from versioning.diffs.values import diff_values
 from versioning.payloads.reader import PayloadReader
 from versioning.payloads.writer import JSON, PayloadWriter
@@ -117,13 +117,9 @@ def test_equal_messages_are_not_read(inline):
     writer = PayloadWriter(source.add)
     messages = [{"content": f"{n} " * 200, "role": "user"} for n in range(101)]
     old = messages[:100] if inline else writer.track_list(messages[:100], "old").root
-    found = diff_messages(PayloadReader(source), old, writer.track_list(messages[1:], "new").root)
-    assert [(change.kind, change.index, change.message) for change in found.changes] == [
-        ("removed", 0, messages[0]),
-        ("added", 99, messages[100]),
-    ]
-    assert (found.added, found.removed, found.kept) == (1, 1, 99)
-    assert sum(ref.media_type == JSON for ref in source.read) == (1 if inline else 2)
+    found = message_gaps(PayloadReader(source), old, writer.track_list(messages[1:], "new").root)
+    assert found == [Gap(old=range(1), new=range(0)), Gap(old=range(100, 100), new=range(99, 100))]
+    assert not any(ref.media_type == JSON for ref in source.read)
 
 
 def test_a_tree_diff_has_lines_for_text_and_notes_for_the_rest(local, work):

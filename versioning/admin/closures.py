@@ -1,7 +1,9 @@
-"""A closure as a list with totals. It goes on past a damaged record, which hides only what lies below it."""
+"""A closure as a list with totals. A damaged record hides only the objects that it leads to."""
 
+import time
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import lru_cache
 
 from cas import record_headers
@@ -16,8 +18,8 @@ _AT_ONCE = 500
 
 
 @dataclass
-class Closure:
-    """Nearest first. A record has a kind once it has been read; other objects are never read."""
+class ClosureListing:
+    """`refs` is ordered by distance from the root. `kinds` has the records that were read; other objects never are."""
 
     refs: list[Ref]
     kinds: dict[Ref, str] = field(default_factory=dict)
@@ -25,41 +27,50 @@ class Closure:
     is_whole: bool = True
 
     def kind_of(self, ref: Ref) -> str:
-        return self.kinds.get(ref) or (
-            "unreadable record" if ref.is_record else "file" if ref.pool == "data" else "bytes"
-        )
+        if ref.is_record:
+            return self.kinds.get(ref) or "unreadable record"
+        return "file" if ref.pool == "data" else "bytes"
 
     def totals(self) -> list[tuple[str, str, int, int]]:
         """(kind, pool, count, bytes), largest first. Bytes that are cited under two media types count once."""
         counts: Counter[tuple[str, str]] = Counter()
         sizes: Counter[tuple[str, str]] = Counter()
         for ref in {(ref.pool, ref.digest, ref.is_record): ref for ref in self.refs}.values():
-            counts[key := (self.kind_of(ref), ref.pool)] += 1
+            key = (self.kind_of(ref), ref.pool)
+            counts[key] += 1
             sizes[key] += ref.size
         return [(*key, counts[key], size) for key, size in sizes.most_common()]
 
 
-def survey(project: Project, root: Ref, limit: int | None = None) -> Closure:
-    """With a `limit`, only the nearest so many objects."""
-    source = CachedObjects(project) if limit else ProjectObjects(project)  # The first keeps all that it reads.
-    closure, seen, done = Closure([root]), {root}, 0
+def survey(project: Project, root: Ref, limit: int | None = None) -> ClosureListing:
+    """Walk the closure breadth first, to its end or to `limit` objects."""
+    # `CachedObjects` is quicker, but keeps every record in memory, so it suits only a limited walk.
+    source = CachedObjects(project) if limit else ProjectObjects(project)
+    closure, seen, done = ClosureListing([root]), {root}, 0
     while batch := closure.refs[done : min(done + _AT_ONCE, limit or done + _AT_ONCE)]:
         done += len(batch)
         for head in _heads(source, [ref for ref in batch if ref.is_record], closure):
-            closure.refs += (fresh := [ref for ref in head.dependencies if ref not in seen])
+            fresh = [ref for ref in head.dependencies if ref not in seen]
+            closure.refs += fresh
             seen.update(fresh)
     closure.is_whole = done == len(closure.refs)
     del closure.refs[done:]
     return closure
 
 
+def whole(project: Project, root: Ref) -> ClosureListing:
+    """The whole closure, cached for up to a minute: paging need not walk it again, and new damage shows soon."""
+    return _cached(project, root, project.created_at, int(time.time() // 60))
+
+
 @lru_cache(2)
-def whole(project: Project, root: Ref, _minute: int) -> Closure:
-    """Kept for a minute, so that turning a page does not walk it again, and new damage still shows soon."""
+def _cached(project: Project, root: Ref, _created_at: datetime, _minute: int) -> ClosureListing:
+    """The last two arguments only extend the key. Projects of different stores may have the same id."""
     return survey(project, root)
 
 
-def _heads(source: ObjectSource, refs: list[Ref], closure: Closure) -> list[record_headers.RecordHeader]:
+def _heads(source: ObjectSource, refs: list[Ref], closure: ClosureListing) -> list[record_headers.RecordHeader]:
+    """Read the records' headers. If one is damaged, halve the batch until it is found, and note its fault."""
     try:
         heads = [record_headers.parse(blob.read()) for blob in source.fetch(refs)]
     except Unavailable:

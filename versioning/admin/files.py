@@ -18,8 +18,9 @@ from sciencediscovery.web.pages import links
 from sciencediscovery.web.pages.parts import part
 from sciencediscovery.web.pages.routing import page, show
 from sciencediscovery.web.rendering import previews
-from versioning.admin.folders import Folder, entries_at, entry_at
+from versioning.admin.folders import FolderListing, entries_at, entry_at
 from versioning.cached_objects import CachedObjects
+from versioning.diffs.files import kind_of_change
 from versioning.models import Run
 from versioning.runs import queries, targets
 from versioning.runs.turn_reader import tree_of
@@ -51,7 +52,7 @@ def files(request: HttpRequest, caller: Caller, target: str, path: bytes = b"") 
 
 @page("history/<name:target>/<rawpath:path>", "file-history")
 def history(request: HttpRequest, caller: Caller, target: str, path: bytes) -> HttpResponse:
-    """Newest first. A page searches so many turns, and the script fetches the next until there is enough."""
+    """The turns that changed a file, newest first. A request searches a few turns, and a script asks for more."""
     found = targets.resolve(caller.project, target)
     if found.run is None:
         raise Invalid("NO_HISTORY", "Only a run's files have a history. Open this file from one of its turns.")
@@ -67,7 +68,7 @@ def history(request: HttpRequest, caller: Caller, target: str, path: bytes) -> H
 
 
 def _tree(caller: Caller, found: targets.Target) -> StateRef:
-    if found.run and found.turn is not None:  # The row knows, also when the turn's records are damaged.
+    if found.run and found.turn is not None:  # Use the turn's row, which works even if its records are damaged.
         return queries.get_turn(found.run, found.turn).workspace
     return tree_of(CachedObjects(caller.project), found.ref)
 
@@ -78,17 +79,18 @@ def _frame(caller: Caller, target: str, found: targets.Target, path: bytes) -> d
     if run and number is not None:
         target = f"{run.name}@{number}"
         for name, other in (("previous_url", number - 1), ("next_url", number + 1)):
-            context[name] = 0 <= other < run.turns and links.file(caller.project, f"{run.name}@{other}", path)
+            if 0 <= other < run.turns:
+                context[name] = links.file(caller.project, f"{run.name}@{other}", path)
     names = path.split(b"/") if path else []
     steps = [(name, links.file(caller.project, target, b"/".join(names[:at]))) for at, name in enumerate(names, 1)]
     return context | {"target": target, "steps": steps}
 
 
 def _listing(request: HttpRequest, caller: Caller, tree: StateRef, target: str, path: bytes) -> dict[str, Any]:
-    folder = Folder(next(ProjectObjects(caller.project).fetch([tree])))
+    folder = FolderListing(next(ProjectObjects(caller.project).fetch([tree])))
     start = folder.position(request.GET.get("from", "").encode(errors="replace"))
     listed = paging.by_number(request, folder, _ENTRIES, default=start // _ENTRIES + 1)
-    base = links.file(caller.project, target, path) + "/" * bool(path)
+    base = links.file(caller.project, target, path) + ("/" if path else "")
     entries = list(listed)
     if not listed.has_other_pages():
         entries.sort(key=lambda pair: not isinstance(pair[1], Directory))
@@ -107,7 +109,7 @@ def _row(url: str, name: bytes, entry: Entry) -> dict[str, Any]:
 
 def _file(request: HttpRequest, caller: Caller, entry: File, target: str, path: bytes) -> dict[str, Any]:
     def image_url(source: str) -> str:
-        """A report's figures are those of the same turn."""
+        """The URL of an image that a Markdown file names by a relative path, in the same turn's workspace."""
         if ":" in source or source.startswith("/"):
             return ""
         beside = posixpath.normpath(posixpath.join(posixpath.dirname(path), unquote_to_bytes(urlsplit(source).path)))
@@ -124,7 +126,7 @@ def _file(request: HttpRequest, caller: Caller, entry: File, target: str, path: 
 
 
 def _history(caller: Caller, run: Run, path: bytes, before: int) -> dict[str, Any]:
-    """A turn whose own counts are zero may still find that the file was edited since the turn before."""
+    """Looks at every turn, even one that changed no file itself: a file can also be edited between two turns."""
     turns = queries.turns_of(run).filter(turn__lt=before).order_by("-turn")
     searched = list(turns.values_list("turn", "workspace", "said")[: _SEARCHED_TURNS + 1])
     further = searched[-1][0] + 1 if len(searched) > _SEARCHED_TURNS else None
@@ -138,7 +140,7 @@ def _history(caller: Caller, run: Run, path: bytes, before: int) -> dict[str, An
         {
             "turn": turn,
             "said": said,
-            "kind": "changed" if old and new else "added" if new else "removed",
+            "kind": kind_of_change(old, new),
             "file": new if isinstance(new, File) else None,
             "url": new and links.file(caller.project, f"{run.name}@{turn}", path),
         }

@@ -1,4 +1,4 @@
-"""Folders of any size. A page decodes the entries that it shows, and not the other hundred thousand."""
+"""Folders of any size. Only the entries that a page shows are decoded."""
 
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -22,8 +22,8 @@ class _Tree(msgspec.Struct):
 _decode_tree, _decode_entry = msgspec.json.Decoder(_Tree).decode, msgspec.json.Decoder(Entry).decode
 
 
-class Folder:
-    """A tree's entries in the order of their names. Its form was checked when it was admitted, and its hash now."""
+class FolderListing:
+    """A tree's entries, sorted by name. Admission has checked the tree's form, and reading it checks its hash."""
 
     def __init__(self, blob: Blob) -> None:
         self.ref = blob.ref
@@ -61,7 +61,7 @@ def entries_at(source: ObjectSource, trees: Iterable[StateRef], path: bytes) -> 
     found: list[Entry | None] = [Directory("", tree) for tree in trees]
     for name in path.split(b"/") if path else ():
         refs = list(dict.fromkeys(entry.tree for entry in found if isinstance(entry, Directory)))
-        inside = {blob.ref: Folder(blob).get(name) for blob in source.fetch(refs)}
+        inside = {blob.ref: FolderListing(blob).get(name) for blob in source.fetch(refs)}
         found = [inside[entry.tree] if isinstance(entry, Directory) else None for entry in found]
     return found
 

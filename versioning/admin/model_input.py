@@ -1,4 +1,4 @@
-"""A model's input, read in part. A page of a long conversation costs the nodes above its own messages."""
+"""A model's input, read in part. A page of a long conversation reads only the nodes that lead to its messages."""
 
 from collections.abc import Iterator
 from functools import cached_property, partial
@@ -18,8 +18,8 @@ from versioning.records import jsontext, kinds
 from versioning.runs.turn_reader import PastAttempt
 
 
-class Row(NamedTuple):
-    """A message of the input, or with the mark `dropped`, one of the input before."""
+class MessageRow(NamedTuple):
+    """A message of this input. If its mark is `dropped`, it is a message of the previous turn's input."""
 
     number: int
     mark: str
@@ -32,7 +32,7 @@ class ModelInput:
         slot = records.read_kind(attempt.source, attempt.context.model_context, kinds.ModelContextSnapshot).input
         history = attempt.before.record.history
         fields = _fields(attempt.source, slot)
-        self.messages: Any  # The slot of their list.
+        self.messages: Any  # The slot of the list of messages.
         self._settings: dict[str, Any] = {}
         if slot_ref(history) and (history == slot or history in fields.values()):
             self.messages = history
@@ -40,8 +40,10 @@ class ModelInput:
         else:  # Inline, as the original system has it, or a request that is not a conversation.
             whole = self._reader.load(slot)
             self.messages, key = dialects.history_of(whole), dialects.history_key(dialects.mapping(whole))
-            others = whole.items() if isinstance(whole, dict) else [] if self.messages else [("input", whole)]
-            self._settings = {name: _as_slot(value) for name, value in others if name != key}
+            if isinstance(whole, dict):
+                self._settings = {name: _as_slot(value) for name, value in whole.items() if name != key}
+            elif not self.messages:
+                self._settings = {"input": _as_slot(whole)}
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -52,13 +54,13 @@ class ModelInput:
         return self._lists.length(self.messages)
 
     def read(self, positions: range) -> list[Part[Any]]:
-        """Each by itself, so that a damaged message hides no other."""
+        """Each message is loaded separately, so that a damaged one does not hide the others."""
         slots = self._lists.items(self.messages, positions.start, positions.stop) if positions else []
         return [part(partial(self._reader.load, slot)) for slot in slots]
 
     def since(self, earlier: "ModelInput") -> list[Gap]:
         if not (slot_ref(self.messages) and slot_ref(earlier.messages)):
-            return message_gaps(self._reader, earlier.messages, self.messages)[2]
+            return message_gaps(self._reader, earlier.messages, self.messages)
         found, shift = [], 0
         for start, removed, added in self._lists.stretches(earlier.messages, self.messages):
             found.append(Gap(range(start, start + removed), range(start + shift, start + shift + len(added))))
@@ -66,8 +68,8 @@ class ModelInput:
         return found
 
 
-class Changes:
-    """An input beside that of the turn before, as one sequence in which dropped messages stand where they were."""
+class InputChanges:
+    """A turn's messages merged with the previous turn's, as one sequence. Dropped messages keep their places."""
 
     def __init__(self, now: ModelInput, earlier: ModelInput | None) -> None:
         self.now, self.earlier = now, earlier
@@ -83,16 +85,18 @@ class Changes:
     def __len__(self) -> int:
         return len(self.now) + self.dropped
 
-    def __getitem__(self, wanted: slice) -> list[Row]:
-        rows: list[Row] = []
+    def __getitem__(self, wanted: slice) -> list[MessageRow]:
+        rows: list[MessageRow] = []
         for start, mark, positions in self._placed():
             inside = positions[max(wanted.start - start, 0) : max(wanted.stop - start, 0)]
             side = self.earlier if self.earlier is not None and mark == "dropped" else self.now
-            rows += (Row(number, mark, message) for number, message in zip(inside, side.read(inside), strict=False))
+            rows += (
+                MessageRow(number, mark, message) for number, message in zip(inside, side.read(inside), strict=False)
+            )
         return rows
 
     def place_of(self, number: int) -> int:
-        """Of a message of the present input, or else the end."""
+        """The index in this sequence of message `number` of the present input, or the end if there is none."""
         kept = ((start, found) for start, mark, found in self._placed() if mark != "dropped")
         return next((start + found.index(number) for start, found in kept if number in found), len(self))
 

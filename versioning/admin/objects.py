@@ -1,6 +1,5 @@
 """Any object: a record with its references as links, and its closure."""
 
-import time
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -28,18 +27,21 @@ _WITH_FILES = ("TrajectoryStep", "TrajectoryStart", "AgentStateSnapshot", "Works
 @page(_OBJECT, "record")
 def record(request: HttpRequest, caller: Caller, pool: str, digest: str) -> HttpResponse:
     ref = holdings.at_address(caller.project, pool, digest)
-    is_decoded = ref.is_record and "raw" not in request.GET and (ref.size <= _DECODED_BYTES or "whole" in request.GET)
-    found = part(lambda: _described(caller, ref, whole="whole" in request.GET)) if is_decoded else None
-    kind = found.value["kind"] if found and found.value else "Record" if ref.is_record else "Object"
+    whole = "whole" in request.GET
+    kind, found = "Record" if ref.is_record else "Object", None
+    if ref.is_record and "raw" not in request.GET and (whole or ref.size <= _DECODED_BYTES):
+        found = part(lambda: _described(caller, ref, whole=whole))
+        if found.value:
+            kind = found.value["kind"]
     return show(request, caller, "versioning/record.html", f"{kind[:80]} {ref.hex[:12]}", ref=ref, record=found)
 
 
 @page(_OBJECT + "closure/", "closure")
 def closure(request: HttpRequest, caller: Caller, pool: str, digest: str) -> HttpResponse:
-    """A long run's closure takes seconds to walk, so the rest of it waits for `?all`."""
+    """A long run's closure takes seconds to walk, so only its nearest objects show until the user asks for `?all`."""
     ref = holdings.at_address(caller.project, pool, digest)
     if "all" in request.GET:
-        found = closures.whole(caller.project, ref, int(time.time() // 60))
+        found = closures.whole(caller.project, ref)
     else:
         found = closures.survey(caller.project, ref, _NEAREST)
     listed, totals = paging.by_number(request, found.refs, _ROWS), found.totals()

@@ -26,7 +26,7 @@ _ORDERS: dict[str, Any] = {
     "duration": Seconds("updated_at", "started_at"),
     "started": F("started_at"),
 }
-_WORDS = ("run", "status", "agent", "model")
+_TEXT_COLUMNS = ("run", "status", "agent", "model")
 _EXACT = {"status": "status", "agent": "agent", "model": "model", "session": "session"}
 _EXACT |= {"parent": "parent__name", "forked_from": "forked_from__name"}
 _SCORE = "score:"
@@ -43,7 +43,7 @@ class RunRow(NamedTuple):
 
 class Column(NamedTuple):
     label: str
-    sort: str  # What a click on it asks for.
+    sort: str  # The `sort` parameter of the heading's link.
     order: str  # For `aria-sort`, if the list is sorted by it.
     is_number: bool
 
@@ -59,7 +59,9 @@ def list_runs(request: HttpRequest, caller: Caller) -> HttpResponse:
     ids = paging.by_number(request, _sorted(found, sort).values_list("id", flat=True), _ROWS)
     names = _distinct(Evaluation.objects.filter(project=caller.project), "name")
     by_score = [name for name in names if _SCORE + name == sort.removeprefix("-")]
-    scores = names[:_SCORE_COLUMNS] if {*by_score} <= {*names[:_SCORE_COLUMNS]} else by_score
+    scores = names[:_SCORE_COLUMNS]
+    if by_score and by_score[0] not in scores:  # The score that the list is sorted by must be visible.
+        scores = by_score
     return show(
         request,
         caller,
@@ -115,10 +117,10 @@ def _sorted(found: QuerySet[Run], sort: str) -> QuerySet[Run]:
 
 
 def _column(key: str, sort: str) -> Column:
-    first, second = (key, f"-{key}") if key in _WORDS else (f"-{key}", key)
+    first, second = (key, f"-{key}") if key in _TEXT_COLUMNS else (f"-{key}", key)
     label = key.removeprefix(_SCORE) if key.startswith(_SCORE) else key.capitalize()
     order = {key: "ascending", f"-{key}": "descending"}.get(sort, "")
-    return Column(label, second if sort == first else first, order, key not in _WORDS)
+    return Column(label, second if sort == first else first, order, key not in _TEXT_COLUMNS)
 
 
 def _distinct(rows: QuerySet[Any], field: str) -> list[str]:

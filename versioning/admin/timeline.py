@@ -1,5 +1,6 @@
 """A run: a row for each turn, with its chart, scores, forks and subagents."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -88,7 +89,7 @@ def _rows(run: Run, turns: list[Turn]) -> Iterator[dict[str, Any]]:
 
 
 def _chart(run: Run, turns: QuerySet[Turn]) -> dict[str, Any] | None:
-    width = -(-run.turns // _BARS) or 1
+    width = max(math.ceil(run.turns / _BARS), 1)  # Turns to a bar.
     groups = list(
         turns.values(group=F("turn") / width)
         .annotate(

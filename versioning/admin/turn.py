@@ -18,9 +18,9 @@ from sciencediscovery.web.pages.routing import page, show
 from sciencediscovery.web.rendering import markup
 from sciencediscovery.web.rendering.conversation import Conversation, role_of
 from versioning import records
-from versioning.admin.model_input import Changes, ModelInput, Row
+from versioning.admin.model_input import InputChanges, MessageRow, ModelInput
 from versioning.admin.timeline import ROWS
-from versioning.admin.turn_details import attempts_at, publications, scores
+from versioning.admin.turn_details import AttemptDetails, attempts_at, publications, scores
 from versioning.cached_objects import CachedObjects
 from versioning.conversations import dialects
 from versioning.diffs import files, values
@@ -33,7 +33,7 @@ _TURN = "runs/<name:run>/turns/<int:number>/"
 _LATEST, _MESSAGES, _FILES, _EVENTS, _RELATED = 4, 20, 10, 100, 50
 
 
-class Reading:
+class RequestedTurn:
     """A committed turn, or the attempt that `?attempt=` names. After a run's last turn there are only attempts."""
 
     def __init__(self, request: HttpRequest, caller: Caller, run: str, number: int) -> None:
@@ -47,9 +47,13 @@ class Reading:
         known, chosen = self.attempts.value or [], paging.whole_number(request, "attempt")
         if is_next and not known:
             raise self.attempts.error or NotFound("TURN_NOT_FOUND", f"Run {run} has not begun turn {number}.")
-        if chosen is not None and chosen >= len(known) - (not is_next):
-            chosen = None
-        self.attempt = known[-1 if chosen is None else chosen] if is_next or chosen is not None else None
+        # A committed turn's last attempt is the turn itself.
+        uncommitted = known if is_next else known[:-1]
+        self.attempt: AttemptDetails | None = None
+        if chosen is not None and chosen < len(uncommitted):
+            self.attempt = uncommitted[chosen]
+        elif is_next:
+            self.attempt = uncommitted[-1]
 
     @cached_property
     def past(self) -> PastAttempt:
@@ -65,15 +69,15 @@ class Reading:
         return PastTurn(self.source, parent) if parent and self.number else None
 
     @cached_property
-    def changes(self) -> Changes:
+    def changes(self) -> InputChanges:
         now = ModelInput(self.past)
-        compared = part(lambda: Changes(now, ModelInput(self.earlier) if self.earlier else None))
-        return Changes(now, None) if compared.value is None else compared.value
+        compared = part(lambda: InputChanges(now, ModelInput(self.earlier) if self.earlier else None))
+        return InputChanges(now, None) if compared.value is None else compared.value
 
     def frame(self, tab: str) -> dict[str, Any]:
         """For `versioning/turn_frame.html`."""
         run, number = self.run, self.number
-        is_last = number + 1 >= run.turns and not (number < run.turns and queries.attempts_of(run, run.turns))
+        has_next = number + 1 < run.turns or (number + 1 == run.turns and queries.attempts_of(run, run.turns))
         return {
             "run": run,
             "number": number,
@@ -82,8 +86,8 @@ class Reading:
             "attempt": self.attempt,
             "attempts": self.attempts,
             "tab": tab,
-            "previous_url": number and links.to(tab, run.project, run, number - 1),
-            "next_url": not is_last and links.to(tab, run.project, run, number + 1),
+            "previous_url": links.to(tab, run.project, run, number - 1) if number else "",
+            "next_url": links.to(tab, run.project, run, number + 1) if has_next else "",
             "back": f"?page={number // ROWS + 1}#t{number}",
             "is_live": self.row is None and run.status == Run.Status.RUNNING,
         }
@@ -91,35 +95,35 @@ class Reading:
 
 @page(_TURN, "turn")
 def turn(request: HttpRequest, caller: Caller, run: str, number: int) -> HttpResponse:
-    reading = Reading(request, caller, run, number)
-    context = reading.frame("turn") | {
-        "saw": part(lambda: _latest_input(reading)),
-        "did": part(lambda: _exchange(reading)),
+    requested = RequestedTurn(request, caller, run, number)
+    context = requested.frame("turn") | {
+        "saw": part(lambda: _latest_input(requested)),
+        "did": part(lambda: _exchange(requested)),
     }
-    if (row := reading.row) and not reading.attempt:
-        context |= _committed(request, reading, row)
+    if (row := requested.row) and not requested.attempt:
+        context |= _committed(request, requested, row)
     return show(request, caller, "versioning/turn.html", f"Turn {number} of {run}", **context)
 
 
 @page(_TURN + "input/", "input")
 def model_input(request: HttpRequest, caller: Caller, run: str, number: int) -> HttpResponse:
-    reading = Reading(request, caller, run, number)
-    context = reading.frame("input") | {
-        "saw": part(lambda: _paged_input(request, reading)),
-        "settings": part(lambda: _settings(reading)),
+    requested = RequestedTurn(request, caller, run, number)
+    context = requested.frame("input") | {
+        "saw": part(lambda: _paged_input(request, requested)),
+        "settings": part(lambda: _settings(requested)),
     }
     return show(request, caller, "versioning/input.html", f"Input of turn {number} of {run}", **context)
 
 
-def _committed(request: HttpRequest, reading: Reading, row: Turn) -> dict[str, Any]:
+def _committed(request: HttpRequest, requested: RequestedTurn, row: Turn) -> dict[str, Any]:
     def past() -> PastTurn:
-        assert isinstance(reading.past, PastTurn)
-        return reading.past
+        assert isinstance(requested.past, PastTurn)
+        return requested.past
 
     def file_diff() -> Any:
         before = past().before.record.workspace
-        shown = paging.by_number(request, files.diff_trees(reading.source, before, row.workspace), _FILES)
-        files.add_lines(reading.source, shown)
+        shown = paging.by_number(request, files.diff_trees(requested.source, before, row.workspace), _FILES)
+        files.add_lines(requested.source, shown)
         return {"page": shown, "before": before}
 
     def state_diff() -> Any:
@@ -127,7 +131,7 @@ def _committed(request: HttpRequest, reading: Reading, row: Turn) -> dict[str, A
         return [] if before.record.runtime == after.record.runtime else _state_changes(before, after)
 
     def children() -> list[kinds.TrajectoryStep]:
-        found = records.read_many(reading.source, past().step.child_trajectories[:_RELATED])
+        found = records.read_many(requested.source, past().step.child_trajectories[:_RELATED])
         return [record.as_kind(kinds.TrajectoryStep) for record in found if record.kind == "TrajectoryStep"]
 
     def events() -> list[tuple[str, Any]]:
@@ -140,9 +144,9 @@ def _committed(request: HttpRequest, reading: Reading, row: Turn) -> dict[str, A
         "children": part(children),
         "events": part(events) if "events" in request.GET else None,
         "published": publications([row]),
-        "scores": scores(reading.run, [row]),
+        "scores": scores(requested.run, [row]),
         "audit": row.run.audit_records.filter(turn=row.turn).order_by("id")[:_RELATED],
-        "forks": reading.run.forks.filter(first_turn=row.turn + 1).order_by("id")[:_RELATED],
+        "forks": requested.run.forks.filter(first_turn=row.turn + 1).order_by("id")[:_RELATED],
         "seconds": row.finished_at - row.started_at if row.started_at and row.finished_at else None,
     }
 
@@ -154,46 +158,51 @@ def _state_changes(before: PastState, after: PastState) -> list[values.ValueChan
     return list(values.diff_values(shown(before), shown(after)))
 
 
-def _exchange(reading: Reading) -> SafeString:
+def _exchange(requested: RequestedTurn) -> SafeString:
     """A damaged reply does not hide the results, nor a damaged result the reply."""
-    past = reading.past
+    past = requested.past
     reply = part(lambda: [] if past.model_result is None else dialects.reply_messages(past.model_result))
     results = part(lambda: past.tool_results)
-    view = Conversation(reading.run.project, whole=reading.is_whole, prose=not reading.is_whole)
+    view = Conversation(requested.run.project, whole=requested.is_whole, prose=not requested.is_whole)
     faults = [_fault(error) for error in dict.fromkeys((reply.error, results.error)) if error]
     return markup.joined([view.exchange(reply.value or [], results.value or []), *faults])
 
 
-def _latest_input(reading: Reading) -> dict[str, Any]:
-    """The end of the conversation. What the model and its tools said is on the turn before, so it stays closed."""
-    changes = reading.changes
+def _latest_input(requested: RequestedTurn) -> dict[str, Any]:
+    """The end of the conversation. Only a new user message is expanded: the rest is on the previous turn's page."""
+    changes = requested.changes
     start = max(changes.place_of(max(len(changes.now) - _LATEST, 0)), len(changes) - 2 * _LATEST)
     rows = changes[start : len(changes)]
     is_first = changes.earlier is None
     opened = [row for row in rows if role_of(row.message.value) == "user" and (row.mark == "added" or is_first)]
     return {
         "changes": changes,
-        "html": _messages(reading, rows, opened[-1:]),
+        "html": _messages(requested, rows, opened[-1:]),
         "hidden": next((row.number for row in rows if row.mark != "dropped"), 0),
         "dropped_page": changes.first_dropped() // _MESSAGES + 1,
     }
 
 
-def _paged_input(request: HttpRequest, reading: Reading) -> dict[str, Any]:
-    changes = reading.changes
-    place = changes.place_of(len(changes) if (at := paging.whole_number(request, "at")) is None else at)
+def _paged_input(request: HttpRequest, requested: RequestedTurn) -> dict[str, Any]:
+    changes = requested.changes
+    at = paging.whole_number(request, "at")
+    place = changes.place_of(len(changes) if at is None else at)
     shown = paging.by_number(request, changes, _MESSAGES, default=place // _MESSAGES + 1)
     rows = list(shown)
     return {
         "changes": changes,
         "page": shown,
-        "html": _messages(reading, rows, [row for row in rows if row.mark != "dropped"], as_json="json" in request.GET),
+        "html": _messages(
+            requested, rows, [row for row in rows if row.mark != "dropped"], as_json="json" in request.GET
+        ),
         "dropped_page": changes.first_dropped() // _MESSAGES + 1,
     }
 
 
-def _messages(reading: Reading, rows: Iterable[Row], opened: list[Row], *, as_json: bool = False) -> SafeString:
-    view = Conversation(reading.run.project, whole=reading.is_whole, as_json=as_json)
+def _messages(
+    requested: RequestedTurn, rows: Iterable[MessageRow], opened: list[MessageRow], *, as_json: bool = False
+) -> SafeString:
+    view = Conversation(requested.run.project, whole=requested.is_whole, as_json=as_json)
     numbers = {(row.number, row.mark) for row in opened}
     return markup.joined(
         _fault(row.message.error)
@@ -205,9 +214,9 @@ def _messages(reading: Reading, rows: Iterable[Row], opened: list[Row], *, as_js
     )
 
 
-def _settings(reading: Reading) -> dict[str, Any]:
-    now, earlier = reading.changes.now, reading.changes.earlier
-    view = Conversation(reading.run.project, whole=reading.is_whole)
+def _settings(requested: RequestedTurn) -> dict[str, Any]:
+    now, earlier = requested.changes.now, requested.changes.earlier
+    view = Conversation(requested.run.project, whole=requested.is_whole)
     fields = []
     for name, value in now.settings.items():
         is_short = not isinstance(value, dict | list) and len(str(value)) < 60

@@ -20,22 +20,22 @@ _MOST = 200
 
 
 @dataclass
-class Attempt:
+class AttemptDetails:
     number: int
     ref: StateRef
     past: PastAttempt
     error: dict[str, Any] | None
 
 
-def attempts_at(source: ObjectSource, run: Run, turn: int) -> list[Attempt]:
-    """Oldest first. One without an error was committed, is still going, or lost its runner."""
+def attempts_at(source: ObjectSource, run: Run, turn: int) -> list[AttemptDetails]:
+    """A turn's attempts, oldest first. An attempt with no error was committed, is still running, or lost its runner."""
     found = []
     for number, (context, failed) in enumerate(queries.attempts_of(run, turn)):
         failure = records.read_kind(source, failed, kinds.TurnFailure) if failed else None
         error = PayloadReader(source).load(failure.error) if failure else None
         past = PastAttempt(source, context, failure.actions if failure else [])
         described = (dialects.mapping(error) or {"message": error}) if failure else None
-        found.append(Attempt(number, failed or context, past, described))
+        found.append(AttemptDetails(number, failed or context, past, described))
     return found
 
 
@@ -43,17 +43,19 @@ def publications(turns: Sequence[Turn]) -> list[Any]:
     """The artifact versions that these turns published. Those of a fork's inherited turns belong to its origin."""
     found: list[Any] = []
     for owner in sorted({turn.run_id for turn in turns}):
-        versions = Run(pk=owner).artifact_versions.filter(_of(turns))
+        versions = Run(pk=owner).artifact_versions.filter(_in_turns(turns))
         found += versions.select_related("artifact").defer("value").order_by("id")[: _MOST - len(found)]
     return found
 
 
 def scores(run: Run, turns: Sequence[Turn]) -> list[Evaluation]:
-    found = Evaluation.objects.filter(_of(turns) | Q(run=run, turn__in=[turn.turn for turn in turns]), is_latest=True)
+    found = Evaluation.objects.filter(
+        _in_turns(turns) | Q(run=run, turn__in=[turn.turn for turn in turns]), is_latest=True
+    )
     return list(found.order_by("name")[:_MOST])
 
 
-def _of(turns: Sequence[Turn]) -> Q:
+def _in_turns(turns: Sequence[Turn]) -> Q:
     test = Q(pk__in=[])
     for owner in {turn.run_id for turn in turns}:
         test |= Q(run=owner, turn__in=[turn.turn for turn in turns if turn.run_id == owner])

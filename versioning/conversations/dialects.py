@@ -65,11 +65,12 @@ def reply_messages(reply: Any) -> list[Any]:
 
 
 def number_of(value: Any) -> float | None:
-    """A finite number, also where a table or a shell has made text of it."""
+    """A finite number, or text that spells one. Anything else gives None."""
     try:
-        return number if math.isfinite(number := float(value)) else None
+        number = float(value)
     except (TypeError, ValueError, OverflowError):
         return None
+    return number if math.isfinite(number) else None
 
 
 def usage_of(reply: Any) -> tuple[int, int]:
@@ -77,14 +78,16 @@ def usage_of(reply: Any) -> tuple[int, int]:
     usage = mapping(mapping(reply).get("usage"))
 
     def count(*keys: str) -> int:
-        return next(
-            (int(value) for key in keys if key in usage and 0 < (value := number_of(usage[key]) or 0) < 2**40), 0
-        )
+        """The first plausible count under one of these keys, or 0."""
+        for key in keys:
+            value = number_of(usage[key]) if key in usage else None
+            if value is not None and 0 < value < 2**40:
+                return int(value)
+        return 0
 
     cached = count("cache_read_input_tokens") + count("cache_creation_input_tokens")  # Anthropic counts these apart.
-    return count("prompt_tokens") or count("input_tokens", "inputTokens") + cached, count(
-        "completion_tokens", "output_tokens", "outputTokens"
-    )
+    input_tokens = count("prompt_tokens") or count("input_tokens", "inputTokens") + cached
+    return input_tokens, count("completion_tokens", "output_tokens", "outputTokens")
 
 
 def text_of(message: Any) -> str:
@@ -113,15 +116,15 @@ def is_from_model(message: Any) -> bool:
 
 
 def grouped(messages: Iterable[Any]) -> Iterator[list[Any]]:
-    """Each reply's items together, and each other message alone. A reply has at most one assistant message."""
+    """Group the items of each reply, which has at most one assistant message. Every other message is a group of one."""
     reply: list[Any] = []
     has_spoken = False
     for message in messages:
-        is_ours = is_from_model(message)
-        if reply and (not is_ours or (has_spoken and (role_of(message) or message["type"] == "reasoning"))):
+        from_model = is_from_model(message)
+        if reply and (not from_model or (has_spoken and (role_of(message) or message["type"] == "reasoning"))):
             yield reply
             reply, has_spoken = [], False
-        if is_ours:
+        if from_model:
             reply.append(message)
             has_spoken |= bool(role_of(message))
         else:

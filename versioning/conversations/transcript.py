@@ -16,18 +16,18 @@ from versioning.records.kinds import AgentStateSnapshot
 
 @dataclass(frozen=True)
 class Transcript:
-    """Each step gives a new transcript, so a failed turn leaves the last one as it was.
+    """Immutable: each change returns a new transcript, so a failed turn leaves the previous one as it was.
 
-    The latest reply and results are its `tail`. They settle in the next turn: in the runner's
-    own wording if the next history has them, and as they are if it does not.
+    `settled` holds the messages that are final. `tail` holds the latest reply and its tool results, which a runner may
+    reword for its next request. If the next history has them, that wording is settled. If not, the tail is.
     """
 
     writer: PayloadWriter
     settled: Sequence
     history: list[NewSlot] = field(default_factory=list)
-    history_length: int = 0  # The list may have been extended since.
+    history_length: int = 0  # The length that `history` had then. Its owner may have appended to it since.
     tail: list[Any] = field(default_factory=list)
-    dropped: int = 0  # How many messages of the history before this one are gone from it.
+    dropped: int = 0  # How many messages of the previous history are missing from this one.
 
     @classmethod
     def of_state(cls, writer: PayloadWriter, source: ObjectSource, state: AgentStateSnapshot) -> "Transcript":
@@ -47,17 +47,20 @@ class Transcript:
         return cls(writer, settled, history, len(history), reader.load_many(tail))
 
     def advanced(self, history: list[NewSlot], messages: list[Any]) -> "Transcript":
-        """With what `history`, the slots of `messages`, has gained over the history before it."""
+        """Add the messages that are new in the next request. `history` holds the slots of its `messages`."""
         gained, dropped = self._compared(history)
         # Whatever follows the model's new reply is new too, even if an older message had the same words.
-        since_first = reversed(range(gained[0] if gained else len(history), len(history)))
-        if (reply := next((index for index in since_first if _is_from_model(messages[index])), -1)) in gained:
+        first_new = gained[0] if gained else len(history)
+        newest_first = reversed(range(first_new, len(history)))
+        reply = next((index for index in newest_first if _is_from_model(messages[index])), -1)
+        if reply in gained:
             gained = [*(index for index in gained if index < reply), *range(reply, len(history))]
         kept = self._unrepeated_tail([messages[index] for index in gained], only_grew=not dropped)
         settled = self.settled.copy().extend(map(self.writer.put, kept)).extend(history[index] for index in gained)
         return Transcript(self.writer, settled, history, len(history), dropped=dropped)
 
     def replaced(self, history: list[NewSlot], own: list[Any]) -> "Transcript":
+        """Use the transcript that the runner keeps itself, `own`, in place of ours."""
         settled = self.writer.track_list(own, "transcript").sequence.copy()
         return Transcript(self.writer, settled, history, len(history), dropped=self._compared(history)[1])
 
@@ -75,16 +78,17 @@ class Transcript:
         return gained, self.history_length + len(gained) - len(history)
 
     def _unrepeated_tail(self, gained: list[Any], *, only_grew: bool) -> list[Any]:
+        """The messages of the tail that the new messages do not repeat, in any wording."""
         if not self.tail:
             return []
         gained = [self.writer.masked(message) for message in gained]
         if only_grew and any(_is_from_model(message) for message in gained):
             return []
-        repeated = set().union(*map(_marks, gained))
+        repeated = set().union(*map(_identifiers, gained))
         return [
             message
             for message in map(self.writer.masked, self.tail)
-            if message not in gained and repeated.isdisjoint(_marks(message))
+            if message not in gained and repeated.isdisjoint(_identifiers(message))
         ]
 
 
@@ -110,7 +114,7 @@ def _is_from_model(message: Any) -> bool:
     return role in ("assistant", "model") or bool(dialects.calls_in(message))
 
 
-def _marks(message: Any) -> set[tuple[str, str]]:
+def _identifiers(message: Any) -> set[tuple[str, str]]:
     """What stays the same when a runner rewords a reply or a result for its next request."""
     marks = {("call", str(dialects.normal_call(call)["id"])) for call in dialects.calls_in(message)}
     marks |= {("result", call_id) for call_id in dialects.answered_ids(message)}

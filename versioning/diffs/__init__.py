@@ -2,6 +2,7 @@
 
 - `lines.diff_text(old, new)`: a line diff of two strings.
 - `values.diff_values(old, new)` and `values.diff_slots(reader, old, new)`: changes by path between two payloads.
-- `messages.diff_messages(reader, old, new)`: messages added, removed and changed between two lists' slots.
+- `lists.Lists(source).stretches(old, new)`: the items that were removed and added between two stored lists.
 - `files.diff_trees(source, old, new)` and `files.diff_contents(source, old, new)`: files, with line diffs of text.
+- `comparison.compare(source, old, new)`: all of these together, for two turns or any two objects.
 """

@@ -1,7 +1,8 @@
-"""Matching up two sequences in time that grows with their length, whatever they hold.
+"""Finding where two sequences differ, in time proportional to their length.
 
-Items that occur once on each side are anchors, as in patience diff. Stretches without any get Myers' search.
-When the allowance of work is spent, what is left counts as replaced: still a true diff, but not the shortest.
+Items that occur exactly once on each side are matched first, as in patience diff. A stretch that has no such item is
+searched with Myers' algorithm. The total work is limited. Once it is used up, the rest counts as replaced, so the
+diff is still correct but may not be the shortest.
 """
 
 from bisect import bisect_left
@@ -20,7 +21,7 @@ class Gap(NamedTuple):
 
 
 def gaps(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[Gap]:
-    """In order. Everything outside them is equal."""
+    """The stretches where the sequences differ, in order. Everything outside them is equal."""
     work = _LEAST_WORK + _WORK_PER_ITEM * (len(old) + len(new))
     found, pending = [], [Gap(range(len(old)), range(len(new)))]
     while pending:
@@ -48,7 +49,7 @@ def _trimmed(old: Sequence[Hashable], new: Sequence[Hashable], gap: Gap) -> Gap:
 
 
 def _between(gap: Gap, matches: Iterable[tuple[int, int]]) -> list[Gap]:
-    """What is left of `gap` around pairs of equal items, whose positions count from its start."""
+    """Split `gap` at `matches`, which are pairs of positions of equal items, counted from the start of the gap."""
     left, x, y = [], 0, 0
     for i, j in [*matches, (len(gap.old), len(gap.new))]:
         if i > x or j > y:
@@ -75,7 +76,7 @@ def _anchors(old: Sequence[Hashable], new: Sequence[Hashable]) -> list[tuple[int
 
 
 def _myers(old: Sequence[Hashable], new: Sequence[Hashable], work: int) -> tuple[list[tuple[int, int]], int]:
-    """The matches of a shortest edit, or none if that takes more than `work`; and the work that is left."""
+    """The matching positions of a shortest edit, and the work left over. If `work` runs out, nothing matches."""
     if set(old).isdisjoint(new):
         return [], work
     rounds = [{1: 0}]  # After each number of edits, how far into `old` each diagonal has come.
@@ -88,7 +89,7 @@ def _myers(old: Sequence[Hashable], new: Sequence[Hashable], work: int) -> tuple
             reached[diagonal] = x
             work -= 1 + x - start
             if x >= len(old) and x - diagonal >= len(new):
-                return _traced(rounds, diagonal, x), work
+                return _trace_back(rounds, diagonal, x), work
         rounds.append(reached)
     return [], work
 
@@ -99,7 +100,7 @@ def _step(last: dict[int, int], diagonal: int) -> tuple[int, int]:
     return (diagonal + 1, down) if down >= across else (diagonal - 1, across)
 
 
-def _traced(rounds: list[dict[int, int]], diagonal: int, x: int) -> list[tuple[int, int]]:
+def _trace_back(rounds: list[dict[int, int]], diagonal: int, x: int) -> list[tuple[int, int]]:
     matches: list[tuple[int, int]] = []
     for last in reversed(rounds):
         origin, start = _step(last, diagonal)

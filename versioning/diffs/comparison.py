@@ -56,10 +56,11 @@ class Differences(msgspec.Struct, kw_only=True):
 
     @property
     def in_turn(self) -> bool:
-        """Whether what happened differs, or may. Other behaviour alone is only a possible cause."""
+        """Whether the turns differ, or could not be compared. A change of behaviour settings alone does not count."""
         return any((self.model_input, self.reply, self.tool_results, self.state, self.files, self.faults))
 
-    def attempt(self, part: str, work: Callable[[], Iterable[T]]) -> list[T]:
+    def try_part(self, part: str, work: Callable[[], Iterable[T]]) -> list[T]:
+        """The result of `work`. If it meets a damaged or missing object, note a fault and return nothing."""
         try:
             return list(work())
         except (Damaged, NotFound) as error:
@@ -81,15 +82,16 @@ def compare(
     known: tuple[StateRef, StateRef] | None = None,
     lines: int = SHOWN_LINES,
 ) -> Differences:
-    """Files of trees come without their lines. Two single files get up to `lines`.
+    """Changed files are listed without line diffs, unless `old` and `new` are single files. Those get up to `lines`.
 
-    `known` are two earlier steps whose messages are equal but for ids. What both sides have kept of those is not read.
+    `known` is an earlier step of each side, whose messages are known to be equal apart from their ids. Messages that
+    both sides have kept since then are not read.
     """
     found = Differences()
     if old == new:
         return found
     lists, payloads = Lists(source), PayloadReader(source)
-    if not (sides := found.attempt("record", lambda: [_side(source, ref, lists) for ref in (old, new)])):
+    if not (sides := found.try_part("record", lambda: [_side(source, ref, lists) for ref in (old, new)])):
         return found
     a, b = sides
     if not (a.tree and b.tree):
@@ -101,14 +103,16 @@ def compare(
         elif old.digest != new.digest:
             found.content = diff_contents(source, old, new, limit=lines)
         return found
-    found.files = found.attempt("files", partial(diff_trees, source, a.tree, b.tree))
+    found.files = found.try_part("files", partial(diff_trees, source, a.tree, b.tree))
     if a.state and b.state:
-        found.behavior = found.attempt("behavior", partial(_behavior, source, payloads, a.state, b.state))
-        found.state = found.attempt("state", partial(_state, a.state, b.state))
+        found.behavior = found.try_part("behavior", partial(_behavior, source, payloads, a.state, b.state))
+        found.state = found.try_part("state", partial(_state, a.state, b.state))
     if (left := a.turn) and (right := b.turn):
-        found.model_input = found.attempt("model_input", lambda: _opened(_input(payloads, lists, left, right, known)))
-        found.reply = found.attempt("reply", lambda: _opened(_reply(left.reply, right.reply)))
-        found.tool_results = found.attempt("tool_results", lambda: diff_values(left.tool_results, right.tool_results))
+        found.model_input = found.try_part(
+            "model_input", lambda: _with_parsed_arguments(_input(payloads, lists, left, right, known))
+        )
+        found.reply = found.try_part("reply", lambda: _with_parsed_arguments(_reply(left.reply, right.reply)))
+        found.tool_results = found.try_part("tool_results", lambda: diff_values(left.tool_results, right.tool_results))
     return found
 
 
@@ -144,8 +148,8 @@ def _state(a: PastState, b: PastState) -> Iterable[ValueChange]:
     return [] if slot_key(a.record.runtime) == slot_key(b.record.runtime) else diff_values(a.state, b.state)
 
 
-def _opened(changes: Iterable[ValueChange]) -> Iterator[ValueChange]:
-    """OpenAI gives a call's arguments as JSON in a string. Their values say more than that one line does."""
+def _with_parsed_arguments(changes: Iterable[ValueChange]) -> Iterator[ValueChange]:
+    """OpenAI gives a call's arguments as JSON in a string. Parse it, to show which argument changed."""
     for change in changes:
         inner = []
         if change.path[-1:] == ("arguments",) and isinstance(change.old, str) and isinstance(change.new, str):
@@ -167,22 +171,22 @@ def _input(
     changes = list(diff_values(settings[0], settings[1]))
     if slot_key(a.history) == slot_key(b.history):
         return changes
-    start = min(_kept(lists, known[0], a), _kept(lists, known[1], b)) if known else 0
+    start = min(_unchanged_prefix(lists, known[0], a), _unchanged_prefix(lists, known[1], b)) if known else 0
     before, after = lists.items(a.history, start), lists.items(b.history, start)
     return changes + list(_messages(payloads, before, after, new_key or old_key or "messages", start))
 
 
-def _kept(lists: Lists, earlier: StateRef, turn: TurnContent) -> int:
-    """How many of the first messages of `turn` stood there at the step `earlier` too."""
+def _unchanged_prefix(lists: Lists, earlier: StateRef, turn: TurnContent) -> int:
+    """How many messages at the start of the turn's history are the same as at the step `earlier`."""
     history = PastTurn(turn.past.source, earlier).after.record.history
     found = lists.stretches(history, turn.history)
     return found[0].start if found else lists.length(history)
 
 
 def _messages(payloads: PayloadReader, old: list[Any], new: list[Any], key: str, start: int) -> Iterator[ValueChange]:
-    """Only messages that one side lacks are read. Without their ids, they may be equal after all."""
+    """Reads only the messages whose slots differ, and compares them without their ids."""
     unshared = list(set(old) ^ set(new))
-    if len(old) == len(new):  # Counted ids may put one slot at two positions.
+    if len(old) == len(new):  # Where ids are counters, one slot may occur at different positions on the two sides.
         unshared = list({slot for pair in zip(old, new, strict=True) if pair[0] != pair[1] for slot in pair})
     bare = dict(zip(unshared, map(bare_message, payloads.load_many(unshared)), strict=True))
     marks = {slot: exact(message) for slot, message in bare.items()}

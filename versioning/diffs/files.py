@@ -17,7 +17,7 @@ from versioning.trees.reader import Change, TreeReader
 
 TEXT_BYTES = 8 * limits.MIB
 PAGE_LINES = 10_000
-# Of all the files in one diff. Those past it are listed without their lines.
+# The most that one diff reads in all. Later files are listed without their lines.
 _READ_BYTES = 64 * limits.MIB
 
 
@@ -61,7 +61,8 @@ def under(path: str, changes: Iterable[FileChange]) -> list[FileChange]:
 
 def add_lines(source: ObjectSource, changes: Iterable[FileChange], *, lines: int = PAGE_LINES) -> None:
     """Give the changes their `text` or `note`, until there are `lines` in all or a bounded amount has been read."""
-    size, each = _READ_BYTES, SHOWN_LINES if lines == PAGE_LINES else lines
+    size = _READ_BYTES
+    lines_per_file = SHOWN_LINES if lines == PAGE_LINES else lines
     for change in changes:
         old, new = (side.content if side else None for side in (change.old, change.new))
         if old == new:
@@ -69,7 +70,7 @@ def add_lines(source: ObjectSource, changes: Iterable[FileChange], *, lines: int
         if min(size, lines) <= 0:
             change.note = "Lines not compared, since so much else differs. Ask for this path alone."
             continue
-        found = diff_contents(source, old, new, limit=min(lines, each))
+        found = diff_contents(source, old, new, limit=min(lines, lines_per_file))
         change.text, change.note, change.is_damaged = found.text, found.note, found.is_damaged
         size -= sum(ref.size for ref in (old, new) if ref and ref.size <= TEXT_BYTES)
         lines -= sum(map(len, found.text.hunks)) if found.text else 0
@@ -89,9 +90,15 @@ def diff_contents(source: ObjectSource, old: Ref | None, new: Ref | None, *, lim
     return ContentDiff(diff_text(before, after, limit=limit))
 
 
+def kind_of_change(old: object | None, new: object | None) -> Literal["added", "removed", "changed"]:
+    if old is None:
+        return "added"
+    return "removed" if new is None else "changed"
+
+
 def _described(change: Change) -> FileChange:
     old, new = (_side(entry) if entry else None for entry in (change.old, change.new))
-    return FileChange(os.fsdecode(change.path), "changed" if old and new else "added" if new else "removed", old, new)
+    return FileChange(os.fsdecode(change.path), kind_of_change(old, new), old, new)
 
 
 def _side(entry: Entry) -> FileSide:

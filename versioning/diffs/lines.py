@@ -48,7 +48,7 @@ def diff_text(old: str, new: str, *, limit: int = SHOWN_LINES) -> TextDiff:
     truncated, room = False, limit
     for group in _groups(found):
         lines = list(islice(_hunk(sides, group, limit), room + 1))
-        truncated = len(lines) > room or any(max(map(len, gap)) > _share(gap, limit) for gap in group)
+        truncated = len(lines) > room or any(max(map(len, gap)) > _lines_per_side(gap, limit) for gap in group)
         if room:
             hunks.append(lines[:room])
         room -= len(lines)
@@ -68,8 +68,8 @@ def _groups(found: list[Gap]) -> list[list[Gap]]:
     return groups
 
 
-def _share(gap: Gap, limit: int) -> int:
-    """A long replacement shows the start of both its sides, and not only of the old one."""
+def _lines_per_side(gap: Gap, limit: int) -> int:
+    """A replacement that is over the limit gets half of it for each side, so that the new lines show too."""
     return limit // 2 if gap.old and gap.new and len(gap.old) + len(gap.new) > limit else limit
 
 
@@ -80,7 +80,7 @@ def _hunk(sides: _Sides, group: list[Gap], limit: int) -> Iterator[Line]:
     at = max(group[0].old.start - _CONTEXT, 0)
     for gap in group:
         yield from context(range(at, gap.old.start), gap.new.start - gap.old.start)
-        share = _share(gap, limit)
+        share = _lines_per_side(gap, limit)
         for k, i in enumerate(gap.old[:share]):
             yield Line("-", i + 1, None, _cut(sides.old[i], sides.new[gap.new[k]] if k < len(gap.new) else ""))
         for k, j in enumerate(gap.new[:share]):
@@ -92,8 +92,11 @@ def _hunk(sides: _Sides, group: list[Gap], limit: int) -> Iterator[Line]:
 
 
 def _cut(line: str, other: str = "") -> str:
+    """Shorten a very long line to the part around its first difference from `other`."""
     if len(line) <= LINE_CHARACTERS:
         return line
     start = max(len(commonprefix([line, other])) - 80, 0)  # noqa: RUF071 - text, not paths
     end = start + LINE_CHARACTERS
-    return "…" * (start > 0) + line[start:end] + "…\n" * (end < len(line))
+    before = "…" if start > 0 else ""
+    after = "…\n" if end < len(line) else ""
+    return before + line[start:end] + after

@@ -1,4 +1,4 @@
-"""Stored lists, compared and sliced without opening the nodes that do not matter."""
+"""Comparing and slicing stored lists. A long list is a tree of nodes, and only the nodes that matter are read."""
 
 from bisect import bisect_left, bisect_right
 from itertools import accumulate
@@ -17,7 +17,7 @@ _MOST_PARTS = 5_000_000
 
 
 class Stretch(NamedTuple):
-    """From position `start`, the old list's next `removed` items gave way to those in the slots `added`."""
+    """At position `start` of the old list, `removed` items were replaced by the items whose slots are `added`."""
 
     start: int
     removed: int
@@ -25,22 +25,23 @@ class Stretch(NamedTuple):
 
 
 class Lists:
-    """Keeps the nodes that it has read."""
+    """Reads stored lists, given their slots, and caches the nodes that it has read."""
 
     def __init__(self, source: ObjectSource) -> None:
         self._source = source
         self._nodes: dict[Ref, list[Part] | None] = {}
 
     def stretches(self, old: Any, new: Any) -> list[Stretch]:
-        """What turns one list into the other. Appending to a list of n items costs O(log n) reads."""
-        sides = [self._top(old), self._top(new)]
+        """The edits that turn one list into the other. Finding an append to n items takes O(log n) reads."""
+        sides = [self._top_level(old), self._top_level(new)]
         opened = 0
-        # Longest first: a node that both lists have is then seen on both sides before it would be opened.
+        # Expand the longest nodes first. A shorter node that both lists share then shows on both sides, and is skipped.
         while unshared := _spans(sides[0]) ^ _spans(sides[1]):
             longest = max(span.length for span in unshared)
             chosen = {span for span in unshared if span.length == longest or 2 * span.length > longest}
-            sides = [self._opened(parts, chosen) for parts in sides]
-            limits.check(opened := opened + sum(map(len, sides)), _MOST_PARTS, "Parts of two lists")
+            sides = [self._expand(parts, chosen) for parts in sides]
+            opened += sum(map(len, sides))
+            limits.check(opened, _MOST_PARTS, "Parts of two lists")
         before, after = sides
         starts = [0, *accumulate(map(length_of, before))]
         return [
@@ -54,10 +55,10 @@ class Lists:
 
     def items(self, slot: Any, start: int = 0, stop: int | None = None) -> list[Any]:
         """The slots of a list's items, from position `start` to before `stop`."""
-        return self._items(self._top(slot), start, None if stop is None else max(stop - start, 0))
+        return self._items(self._top_level(slot), start, None if stop is None else max(stop - start, 0))
 
     def length(self, slot: Any) -> int:
-        return sum(map(length_of, self._top(slot)))
+        return sum(map(length_of, self._top_level(slot)))
 
     def _items(self, parts: list[Part], start: int, count: int | None = None) -> list[Any]:
         opened = 0
@@ -68,17 +69,18 @@ class Lists:
             start -= starts[first]
             if not (spans := _spans(parts)):
                 return parts
-            parts = self._opened(parts, spans)
-            limits.check(opened := opened + len(parts), _MOST_PARTS, "Parts of a list")
+            parts = self._expand(parts, spans)
+            opened += len(parts)
+            limits.check(opened, _MOST_PARTS, "Parts of a list")
 
-    def _top(self, slot: Any) -> list[Part]:
+    def _top_level(self, slot: Any) -> list[Part]:
         if (ref := slot_ref(slot)) and ref.is_record:
             self._fetch([ref])
             if (parts := self._nodes[ref]) is not None:
                 return parts
         return PayloadReader(self._source).items(slot)
 
-    def _opened(self, parts: list[Part], spans: set[Span]) -> list[Part]:
+    def _expand(self, parts: list[Part], spans: set[Span]) -> list[Part]:
         self._fetch([span.span for span in spans])
         inner: list[Part] = []
         for part in parts:

@@ -1,4 +1,4 @@
-"""What a turn amounts to, without what is new on every call: times, token counts and the provider's ids."""
+"""The content of a turn, for comparing. Times, token counts and provider ids differ on every call, so are left out."""
 
 import hashlib
 from functools import cached_property
@@ -14,7 +14,8 @@ from versioning.payloads.reader import slot_ref
 from versioning.records import jsontext, kinds
 from versioning.runs.turn_reader import PastTurn
 
-# Only of a reply, a message, a call or a content block. In arguments and in a tool's data, an `id` is substance.
+# These keys are dropped from replies, messages, calls and content blocks. Inside a call's arguments or a tool's
+# result they are the user's data, and stay.
 _PER_CALL = frozenset(
     {"id", "call_id", "tool_call_id", "tool_call_ids", "tool_use_id", "toolCallId", "responseId"}
     | {"signature", "encrypted_content", "created", "created_at", "timestamp", "system_fingerprint"}
@@ -24,6 +25,7 @@ _PER_REQUEST = ("previous_response_id",)
 
 
 def bare_message(message: Any) -> Any:
+    """A message without the fields that differ on every call."""
     if not isinstance(message, dict):
         return message
     bare = _without_ids(message)
@@ -98,9 +100,10 @@ class TurnContent:
         return [stretch._replace(added=self.past.payloads.load_many(stretch.added)) for stretch in found]
 
     def fingerprint(self, gained: list[Stretch]) -> str:
-        """Where all earlier turns were equal, turns with equal fingerprints are equal too.
+        """A hash for finding where two runs part. If all earlier turns were equal, equal hashes mean equal turns.
 
-        The reverse almost holds: one value may be stored in two ways, so only a comparison proves a difference.
+        Different hashes almost always mean different turns. But one value can be stored in two ways, so only a full
+        comparison proves it.
         """
         parts = [
             [(start, removed, [*map(bare_message, added)]) for start, removed, added in gained],

@@ -50,7 +50,7 @@ def _tagged(ref: Ref) -> list[str]:
     return ["\0ref", ref.to_line()]
 
 
-# Equal for two values only if they would be recorded alike.
+# A value as text. Two values have the same text only if they would be recorded the same.
 exact = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=_tagged).encode
 
 
@@ -70,7 +70,7 @@ def diff_values(old: Any, new: Any, path: Path = ()) -> Iterator[ValueChange]:
 
 
 def diff_slots(reader: PayloadReader, old: Any, new: Any) -> Iterator[ValueChange]:
-    """Equal slots are not read."""
+    """The changes between two stored payloads. If their slots are equal, neither is read."""
     if slot_key(old) != slot_key(new):
         yield from diff_values(*reader.load_many([old, new]))
 
@@ -81,7 +81,7 @@ def slot_key(slot: Any) -> Hashable:
 
 
 def pairs(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[int | None, int | None]]:
-    """The positions of the items that differ, each with the one that took its place, if any."""
+    """The (old, new) position of each item that differs. One of the two is None for an added or removed item."""
     for gap in gaps(old, new):
         yield from zip_longest(gap.old, gap.new)
 

@@ -47,7 +47,7 @@ class Conversation:
             role if role in _ROLES else "other",
             mark or "kept",
             "" if number is None or mark == "dropped" else format_html(' id="m{}"', number),
-            " open" * is_open,
+            " open" if is_open else "",
             " ".join([role, *(self._tools.get(call, "") for call in dialects.answered_ids(message)[:3])]),
             format_html('<span class="badge {}">{}</span>', "good" if mark == "added" else "bad", mark) if mark else "",
             markup.visible(gist(message)),
@@ -68,12 +68,14 @@ class Conversation:
         content = message.get("content", message.get("parts"))
         thought = next((key for key in ("reasoning_content", "reasoning") if isinstance(message.get(key), str)), "")
         calls = dialects.mappings(message.get("tool_calls"))
-        shown = ["role", "content" if "content" in message else "parts", thought, "type", "tool_calls" * bool(calls)]
-        is_output = message["role"] in ("tool", "function")
+        shown = ["role", "content" if "content" in message else "parts", thought, "type"]
+        if calls:
+            shown.append("tool_calls")
+        render = self.output if message["role"] in ("tool", "function") else self._content
         return markup.joined(
             [
                 self._thought(message[thought]) if thought else "",
-                "" if content is None else self.output(content) if is_output else self._content(content),
+                "" if content is None else render(content),
                 *map(self._call, calls),
                 self._rest(message, *shown),
             ]
@@ -114,7 +116,9 @@ class Conversation:
         if kind == "reasoning":
             parts = [*dialects.mappings(body.get("summary")), *dialects.mappings(body.get("content"))]
             return self._thought(dialects.text_of({"content": parts}), self._rest(body, "type", "summary", "content"))
-        return (kind in ("image", "image_url", "input_image") and self._image(body)) or self.json(block)
+        if kind in ("image", "image_url", "input_image") and (image := self._image(body)):
+            return image
+        return self.json(block)
 
     def _text(self, text: str) -> SafeString:
         if self._prose and 0 < len(text) <= markup.SHOWN_CHARACTERS:
@@ -124,7 +128,7 @@ class Conversation:
 
     def _thought(self, text: str, rest: str = "") -> SafeString:
         shown = markup.plain(text, self._limit, "said") if text else ""
-        is_open = " open" * bool(self._prose and text)
+        is_open = " open" if self._prose and text else ""
         return format_html(
             '<details class="thought"{}><summary>Reasoning</summary>{}{}</details>', is_open, shown, rest
         )
@@ -155,16 +159,17 @@ class Conversation:
         return self._pair(call, None)
 
     def _pair(self, call: Json, result: ToolResult | None) -> SafeString:
-        failed = bool(result and result.is_error)
+        """A call beside its result."""
+        css, heading = "pair", "Result" if result else "No result recorded"
+        if result and result.is_error:
+            css, heading = "pair failed", SafeString('<span class="badge bad">error</span>')
+        if call.get("args") == {}:
+            css += " bare"
         return format_html(
-            '<div class="pair{}"><div>{}</div><div><header>{}</header>{}</div></div>',
-            " failed" * failed + " bare" * (call.get("args") == {}),
+            '<div class="{}"><div>{}</div><div><header>{}</header>{}</div></div>',
+            css,
             self._request(call),
-            SafeString('<span class="badge bad">error</span>')
-            if failed
-            else "Result"
-            if result
-            else "No result recorded",
+            heading,
             self.output(result.content) if result else "",
         )
 
@@ -185,6 +190,7 @@ class Conversation:
             yield format_html('<div class="argument"><span>{}</span>{}</div>', markup.visible(name), shown)
 
     def _rest(self, body: Json, *shown: str) -> SafeString:
+        """The fields of `body` that are not among those already `shown`, as collapsed JSON."""
         rest = {key: value for key, value in body.items() if key not in shown and value not in (None, [])}
         if not rest:
             return SafeString()
@@ -193,7 +199,7 @@ class Conversation:
 
 
 def role_of(message: Any) -> str:
-    """Anthropic sends results as the user, which would read as if a person had said them."""
+    """The role to display. Anthropic sends tool results with the role `user`, and we show those as `tool`."""
     body = dialects.mapping(message)
     kinds = [block.get("type") for block in dialects.mappings(body.get("content"))] or [body.get("type")]
     if all(kind in _RESULTS for kind in kinds):
@@ -204,7 +210,7 @@ def role_of(message: Any) -> str:
 
 
 def gist(message: Any) -> str:
-    """One line that stands for a message."""
+    """A one-line summary of a message: the start of its text, and the tools that it calls."""
     body = dialects.mapping(message)
     calls = [f"→ {dialects.normal_call(call)['name']}" for call in dialects.calls_in(message)[:5]]
     inner = [block.get("output", block.get("content")) for block in [body, *dialects.mappings(body.get("content"))[:5]]]

@@ -31,12 +31,12 @@ _RAW_IMAGE = re.compile(r"data:image/(png|jpeg|gif|webp|svg\+xml);base64,[A-Za-z
 
 
 def joined(pieces: Iterable[str]) -> SafeString:
-    """Of pieces that are HTML already."""
+    """Join pieces that are safe HTML already. Nothing is escaped."""
     return SafeString("".join(pieces))
 
 
 def visible(text: str) -> str:
-    """With an escape for each character that a browser would drop, or that would reorder its neighbours."""
+    """Spell out each character that a browser would drop, or that would change the direction of text."""
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", printable(text))
 
 
@@ -92,19 +92,28 @@ def as_json(value: Any, project: object, limit: int | None = SHOWN_CHARACTERS, *
 
 
 def _tokens(value: Any, newline: str, *, record: bool) -> Iterator[tuple[str, str | Ref]]:
-    if ref := value if isinstance(value, Ref) else record and _as_ref(value):
+    """The pieces of a value's JSON, each with its Pygments CSS class. `newline` includes the current indentation."""
+    inner = newline + "  "
+    if isinstance(value, Ref):
+        yield "", value
+    elif record and (ref := _as_ref(value)):
         yield "", ref
-    elif isinstance(value, dict | list) and value:
-        is_map = isinstance(value, dict)
-        is_row = not is_map and all(type(item) in (int, float) for item in value[:100])
-        inner = "" if is_row else newline + "  "
+    elif isinstance(value, dict) and value:
+        for index, (key, item) in enumerate(value.items()):
+            yield "", ("," if index else "{") + inner
+            yield "nt", json.dumps(key, ensure_ascii=False)
+            yield "", ": "
+            yield from _tokens(item, inner, record=record)
+        yield "", newline + "}"
+    elif isinstance(value, list) and value:
+        if all(type(item) in (int, float) for item in value[:100]):  # Numbers share one line.
+            opening, separator, closing = "[", ", ", "]"
+        else:
+            opening, separator, closing = "[" + inner, "," + inner, newline + "]"
         for index, item in enumerate(value):
-            yield "", (", " if is_row else ",") + inner if index else "[{"[is_map] + inner
-            if is_map:
-                yield "nt", json.dumps(item, ensure_ascii=False)
-                yield "", ": "
-            yield from _tokens(value[item] if is_map else item, newline + "  ", record=record)
-        yield "", ("" if is_row else newline) + "]}"[is_map]
+            yield "", separator if index else opening
+            yield from _tokens(item, inner, record=record)
+        yield "", closing
     else:
         yield "s" if isinstance(value, str) else "m", json.dumps(value, ensure_ascii=False)
 
@@ -141,7 +150,9 @@ _CLEAN: dict[str, Any] = {
 def _markdown() -> MarkdownIt:
     def image(_renderer: Any, tokens: Any, index: int, _options: Any, env: Any) -> str:
         source, alt = tokens[index].attrs["src"], tokens[index].content
-        url = source if _RAW_IMAGE.fullmatch(source) else env["url"] and env["url"](source)
+        url = source if _RAW_IMAGE.fullmatch(source) else ""
+        if not url and env["url"]:
+            url = env["url"](source)
         return format_html('<img src="{}" alt="{}">', url, alt) if url else escape(f"[image: {alt} {source}]")
 
     parser = MarkdownIt("js-default", {"highlight": lambda text, language, _attrs: code(text, language)})

@@ -1,4 +1,4 @@
-"""A stored file, shown as what its name says it is."""
+"""Previews of stored files. The extension of a file's name decides how it is shown."""
 
 import csv
 import json
@@ -25,13 +25,13 @@ from versioning.records import jsontext
 IMAGES = ("png", "jpg", "jpeg", "gif", "webp", "svg")
 _FRAMES = {"html": "html", "htm": "html", "pdf": "pdf"}
 _TEXT_BYTES, _LINES, _ROWS, _COLUMNS, _CELLS = 128 * 1024, 2_000, 200, 60, 300
-_WHOLE_BYTES = 32 * limits.MIB  # Of what cannot be shown in part.
+_WHOLE_BYTES = 32 * limits.MIB  # The limit for images, frames and notebooks, which must be read whole.
 
 ImageUrl = Callable[[str], str] | None
 
 
 def preview(project: Project, ref: Ref, name: str, *, source: bool = False, image_url: ImageUrl = None) -> SafeString:
-    """Damage is shown in its place. `source` gives the text of what would otherwise be rendered."""
+    """The file as HTML, or the error if it is damaged. With `source`, a file that has a rendered form shows as text."""
     try:
         return markup.joined(['<div class="preview">', _preview(project, ref, name, source, image_url), "</div>"])
     except Unavailable:
@@ -54,7 +54,8 @@ def _preview(project: Project, ref: Ref, name: str, source: bool, image_url: Ima
         return _note("The file is empty.")
     if kind in (*IMAGES, *_FRAMES, "ipynb") and ref.size <= _WHOLE_BYTES:
         content = read_object(ProjectObjects(project), ref)  # An <img> could not say that its bytes are damaged.
-        if whole := _notebook(content) if kind == "ipynb" else _embedded(project, ref, name, kind):
+        whole = _notebook(content) if kind == "ipynb" else _embedded(project, ref, name, kind)
+        if whole:
             return whole
     head = next(iter(next(ProjectObjects(project).fetch([ref])).chunks()))[:_TEXT_BYTES]
     encoding = json.detect_encoding(head)  # Windows tools write UTF-16, and UTF-8 with a mark.
@@ -65,10 +66,10 @@ def _preview(project: Project, ref: Ref, name: str, source: bool, image_url: Ima
     if is_cut and "\n" in text:
         text = text[: text.rindex("\n") + 1]
     shown, has_more = _text(project, text, name, kind, image_url)
-    unverified = " Its hash is checked when all of it is read." if ref.size > CHUNK else ""
-    return shown + _note(f"This is only the beginning. Download the file for the rest.{unverified}") * (
-        is_cut or has_more
-    )
+    if is_cut or has_more:
+        unverified = " Its hash is checked when all of it is read." if ref.size > CHUNK else ""
+        return shown + _note(f"This is only the beginning. Download the file for the rest.{unverified}")
+    return shown
 
 
 def _is_binary(text: str) -> bool:
@@ -104,10 +105,13 @@ def _text(project: Project, text: str, name: str, kind: str, image_url: ImageUrl
 
 
 def _indented(text: str) -> str:
-    """Token by token, since parsing would change numbers such as 1.10 and 1e999."""
+    """Indent JSON text without parsing it, since parsing would change numbers such as 1.10 and 1e999."""
     pieces, depth = [], 0
     for token in re.findall(r'"(?:[^"\\]|\\.)*"|\[\s*\]|\{\s*\}|[][{},:]|[^][{},:\s]+', text):
-        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if token in ("[", "{"):
+            depth += 1
+        elif token in ("]", "}"):
+            depth -= 1
         newline = "\n" + "  " * min(depth, 40)
         spaced = {"[": "[" + newline, "{": "{" + newline, ",": "," + newline, "]": newline + "]", "}": newline + "}"}
         pieces.append(": " if token == ":" else spaced.get(token, token))  # noqa: S105
@@ -137,7 +141,7 @@ def _notebook(content: bytes) -> str:
         text = _lines(cell.get("source"))[:_TEXT_BYTES]
         shown.append(markup.markdown(text) if cell.get("cell_type") == "markdown" else markup.code(text, str(language)))
         shown += map(_output, dialects.mappings(cell.get("outputs"))[:50])
-    more = _note(f"These are the first {_CELLS} of {len(cells):,} cells.") * (len(cells) > _CELLS)
+    more = _note(f"These are the first {_CELLS} of {len(cells):,} cells.") if len(cells) > _CELLS else ""
     return f'<div class="notebook">{"".join(shown)}</div>{more}' if cells else ""
 
 
@@ -157,16 +161,21 @@ def _output(output: dict[str, Any]) -> SafeString:
 
 def _printed(text: str, css: str = "") -> SafeString:
     shown = markup.plain(markup.without_colours(text[: markup.SHOWN_CHARACTERS]), None, css)
-    return markup.joined([shown, _note("This is only the beginning.") * (len(text) > markup.SHOWN_CHARACTERS)])
+    if len(text) > markup.SHOWN_CHARACTERS:
+        return markup.joined([shown, _note("This is only the beginning.")])
+    return shown
 
 
 def _lines(value: Any, between: str = "") -> str:
-    return between.join(map(str, value)) if isinstance(value, list) else value if isinstance(value, str) else ""
+    """A notebook keeps text as a string or as a list of lines."""
+    if isinstance(value, list):
+        return between.join(map(str, value))
+    return value if isinstance(value, str) else ""
 
 
 def _hex_dump(content: bytes) -> str:
     rows = ((at, content[at : at + 16]) for at in range(0, len(content), 16))
-    letters = bytes(byte if 32 <= byte < 127 else 46 for byte in range(256))
+    letters = bytes(byte if 32 <= byte < 127 else ord(".") for byte in range(256))
     return markup.code("\n".join(f"{at:04x}  {row.hex(' '):47}  {row.translate(letters).decode()}" for at, row in rows))
 
 

@@ -1,4 +1,4 @@
-"""Delimited text as rows, however a spreadsheet or a person saved it. Cells stay the text that they are."""
+"""Delimited text as rows, however a spreadsheet or a person saved it. No cell is converted."""
 
 import csv
 import io

@@ -36,7 +36,7 @@ class Endpoint(APIView):
     caller: Caller
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        """There is no content negotiation: each route has one form, whatever `Accept` says."""
+        """Find the caller. DRF's content negotiation is skipped: each route has one format, whatever `Accept` says."""
         project = kwargs.get("project")
         if isinstance(request.auth, Caller):
             self.caller = request.auth

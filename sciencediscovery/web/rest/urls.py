@@ -20,7 +20,7 @@ def _operation_patterns() -> list[URLPattern]:
     for kind in all_operations():
         by_route[kind.route.split()[1]].append(kind)
     patterns = []
-    # `objects/check` must come before `objects/{digest}`.
+    # `~` sorts last, which puts a fixed route such as `objects/check` before `objects/{digest}`.
     for route, kinds in sorted(by_route.items(), key=lambda pair: pair[0].replace("{", "~")):
         pattern = re.sub(r"{(\w+)}", r"<str:\1>", route)
         patterns.append(path(f"v1{pattern}" if route.startswith("/") else _PROJECT + pattern, view_of(kinds)))

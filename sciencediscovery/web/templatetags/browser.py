@@ -68,11 +68,11 @@ def command(verb: str, *words: object, **options: object) -> str:
     given = [str(word) for word in words]
     flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
     if str(options.get("project")) == DEFAULT_PROJECT:
-        del flags[(at := flags.index("--project")) : at + 2]
-    is_flag_like = options and any(word.startswith("-") for word in given)
-    return copyable(
-        shlex.join(["sciencediscovery", verb, *([*flags, "--", *given] if is_flag_like else given + flags)])
-    )
+        at = flags.index("--project")
+        del flags[at : at + 2]
+    if options and any(word.startswith("-") for word in given):  # A name that would be read as an option.
+        return copyable(shlex.join(["sciencediscovery", verb, *flags, "--", *given]))
+    return copyable(shlex.join(["sciencediscovery", verb, *given, *flags]))
 
 
 @register.simple_tag
@@ -98,12 +98,14 @@ def size(count: float | None) -> str:
 
 @register.filter
 def number(count: Any) -> str:
-    return f"{count:,}" if isinstance(count, int) else f"{count:.4g}" if isinstance(count, float) else "—"
+    if isinstance(count, int):
+        return f"{count:,}"
+    return f"{count:.4g}" if isinstance(count, float) else "—"
 
 
 @register.filter
 def duration(taken: timedelta | float | None) -> str:
-    """Clocks that went backwards give no duration."""
+    """A negative duration, from a clock that was set back, shows as a dash."""
     seconds = taken.total_seconds() if isinstance(taken, timedelta) else taken
     if not isinstance(seconds, int | float) or seconds < 0:
         return "—"
@@ -120,8 +122,12 @@ def when(moment: datetime | None) -> str:
         return "—"
     minutes = int((timezone.now() - moment).total_seconds() // 60)
     text = f"{moment:%Y-%m-%d %H:%M}"
-    if 0 <= minutes < 24 * 60:
-        text = f"{minutes // 60} h ago" if minutes >= 60 else f"{minutes} min ago" if minutes else "just now"
+    if minutes == 0:
+        text = "just now"
+    elif 0 < minutes < 60:
+        text = f"{minutes} min ago"
+    elif 60 <= minutes < 24 * 60:
+        text = f"{minutes // 60} h ago"
     exact = f"{moment:%Y-%m-%d %H:%M:%S} UTC"
     return format_html('<time datetime="{}" title="{}">{}</time>', moment.isoformat(), exact, text)
 

@@ -113,10 +113,11 @@ def _value(value: Any) -> dict[str, str]:
 
 
 def _blocks(hunk: list[Line]) -> Iterator[list[tuple[str, str, Line | None, Line | None]]]:
-    """Stretches of lines that are all equal or all differ, as rows: each side's cell, then each side's line."""
+    """Split a hunk into blocks of equal or changed lines. Each row is (old cell, new cell, old line, new line)."""
     for is_equal, group in groupby(hunk, lambda line: line.sign == " "):
         lines = list(group)
-        old, new = ([line for line in lines if line.sign != other] for other in "+-")
+        old = [line for line in lines if line.sign != "+"]
+        new = [line for line in lines if line.sign != "-"]
         yield [
             (_cell(left, None if is_equal else right), _cell(right, None if is_equal else left), left, right)
             for left, right in zip_longest(old, new)
@@ -142,18 +143,20 @@ def _cell(line: Line | None, other: Line | None) -> str:
     text = line.text.rstrip("\r\n")
     html: str = escape(text)
     if other:
-        rival = other.text.rstrip("\r\n")
-        html = _marked(text, rival, "del" if line.sign == "-" else "ins")
-        if (ending := line.text[len(text) :]) != other.text[len(rival) :] and text == rival:
+        other_text = other.text.rstrip("\r\n")
+        html = _marked(text, other_text, "del" if line.sign == "-" else "ins")
+        if (ending := line.text[len(text) :]) != other.text[len(other_text) :] and text == other_text:
             html += format_html(" <small>{}</small>", ending.replace("\r", "CR").replace("\n", "LF") or "no newline")
     return f'<td class="{_LINE_CLASSES[line.sign]}">{html}</td>'
 
 
-def _marked(text: str, rival: str, tag: str) -> str:
-    """`text` as HTML. The words that `rival` lacks are in `tag`, unless that would be most of them."""
-    words, others = _words(text), _words(rival)
+def _marked(text: str, other_text: str, tag: str) -> str:
+    """`text` as HTML. The words that `other_text` lacks are in `tag`, unless that would be most of them."""
+    words, others = _words(text), _words(other_text)
     if len(words) + len(others) > 2 * _MARKED_WORDS:  # Coarser pieces bound the work for each line.
-        words, others = (re.findall(r"(?s)(?:[^.,;]*[.,;]|[^.,;]+)", side)[:_MARKED_WORDS] for side in (text, rival))
+        words, others = (
+            re.findall(r"(?s)(?:[^.,;]*[.,;]|[^.,;]+)", side)[:_MARKED_WORDS] for side in (text, other_text)
+        )
         words.append(text[sum(map(len, words)) :])
     found = [gap.old for gap in gaps(words, others) if gap.old]
     if sum(len(word) for gap in found for word in words[gap.start : gap.stop]) > 0.7 * len(text):
