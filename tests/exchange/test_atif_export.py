@@ -6,7 +6,7 @@ import pytest
 
 from sciencediscovery.exchange.transcripts.atif_export import export_atif
 from sciencediscovery.exchange.transcripts.importing import import_file
-from tests.exchange.test_transcript_import import ASK, PUBLIC
+from tests.support.exports import ASK, PUBLIC
 from tests.support.helpers import chat_turn, refused, shared
 
 ARGUMENTS = {"seed": 2**64 + 1, "x": 1.0, "z": -0.0}

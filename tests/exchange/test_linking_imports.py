@@ -2,12 +2,12 @@
 
 import pytest
 
-from tests.exchange.test_oci import elsewhere, everything, record  # noqa: F401
+from tests.support.exports import everything, record
 from tests.support.helpers import chat_turn, write_files
 
 
 @pytest.fixture
-def carry(local, elsewhere, tmp_path):  # noqa: F811
+def carry(local, elsewhere, tmp_path):
     def carry(*runs):
         for run in runs:
             if not (tmp_path / run).exists():

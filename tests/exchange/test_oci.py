@@ -1,6 +1,4 @@
 import gzip
-import hashlib
-import io
 import json
 import os
 import shutil
@@ -8,24 +6,10 @@ import tarfile
 
 import pytest
 
-import sciencediscovery as sd
 from sciencediscovery.exchange.oci import layers
+from tests.support.exports import edit_contents, everything, record, repack
 from tests.support.harness import Cli
 from tests.support.helpers import chat_turn, flip_byte, object_path, refused, stored_files, write_files
-
-
-@pytest.fixture
-def elsewhere(tmp_path, empty_store):
-    return sd.connect(shutil.copytree(empty_store, tmp_path / "elsewhere"))
-
-
-def record(project, work, turns=3, **options):
-    with project.start_run("analyst", workspace=work, session="s", behavior={"model": "m"}, **options) as run:
-        messages = [{"role": "user", "content": "go"}]
-        for turn in range(turns):
-            write_files(work, {f"out/{turn}.csv": f"{run.id},{turn}"})
-            chat_turn(run, messages, f"said {turn}", result=f"result {turn}")
-    return run.id
 
 
 def go_on(project, run_id, said):
@@ -33,57 +17,8 @@ def go_on(project, run_id, said):
         chat_turn(run, run.messages, said)
 
 
-def everything(project, run_id):
-    info = project.get_run(run_id)
-    info.epoch = 0
-    names = [name for name in project.refs() if name.split("/")[1] == run_id]
-    return info, project.log(run_id), {name: project.ref_history(name) for name in names}, project.evaluations(run_id)
-
-
 def is_empty(project):
     return (project.runs(), project.refs(), stored_files(project.data_dir)) == ([], {}, {})
-
-
-def add_blob(folder, content, media_type):
-    digest = hashlib.sha256(content).hexdigest()
-    (folder / "blobs/sha256" / digest).write_bytes(content)
-    return {"mediaType": media_type, "digest": f"sha256:{digest}", "size": len(content)}
-
-
-def read_blob(folder, descriptor):
-    return (folder / "blobs/sha256" / descriptor["digest"][7:]).read_bytes()
-
-
-def repack(folder, change):
-    """Let `change` edit the layer's files and the config, and give the result valid digests."""
-    index = json.loads((folder / "index.json").read_bytes())
-    manifest = json.loads(read_blob(folder, index["manifests"][0]))
-    config = json.loads(read_blob(folder, manifest["config"]))
-    with tarfile.open(fileobj=io.BytesIO(read_blob(folder, manifest["layers"][0]))) as layer:
-        files = {member.name: layer.extractfile(member).read() for member in layer}
-    change(files, config)
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as layer:
-        for name, content in files.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            layer.addfile(member, io.BytesIO(content))
-    manifest["layers"] = [add_blob(folder, gzip.compress(packed.getvalue()), layers.LAYER)]
-    manifest["config"] = add_blob(folder, json.dumps(config).encode(), layers.CONFIG)
-    index["manifests"] = [add_blob(folder, json.dumps(manifest).encode(), manifest["mediaType"])]
-    (folder / "index.json").write_text(json.dumps(index))
-
-
-def edit_contents(folder, change):
-    def rewrite(files, config):
-        contents = json.loads(files.pop(f"agent-state/blobs/sha256/{config['contents']['digest'][7:]}"))
-        change(contents["runs"])
-        text = json.dumps(contents).encode()
-        files[f"agent-state/blobs/sha256/{hashlib.sha256(text).hexdigest()}"] = text
-        config["contents"] |= {"digest": f"sha256:{hashlib.sha256(text).hexdigest()}", "size": len(text)}
-        config["bytes"] += len(text)
-
-    repack(folder, rewrite)
 
 
 @pytest.mark.parametrize("name", ["layout", "run.tar"])
@@ -241,16 +176,29 @@ def test_a_wrong_layer_with_right_digests_publishes_nothing(local, elsewhere, wo
         (lambda runs: runs[0].update(id="another"), "INVALID_EXPORT"),
         (lambda runs: runs[0].update(start=runs[0]["steps"][0]), "WRONG_RECORD_KIND"),
         (lambda runs: runs[0].update(evaluations=runs[0]["steps"]), "WRONG_RECORD_KIND"),
+        (lambda runs: runs[0].update(attempts=runs[0]["steps"]), "WRONG_RECORD_KIND"),
+        (lambda runs: runs[0].update(failures=runs[0]["attempts"]), "WRONG_RECORD_KIND"),
+        (lambda runs: runs[0].update(catalog=runs[0]["steps"]), "WRONG_RECORD_KIND"),
         (lambda runs: runs[0].update(started_at="0001-01-01T00:00:00+05:00"), "INVALID_EXPORT"),
         (lambda runs: runs.append(runs[0]), "INVALID_EXPORT"),
     ],
 )
-def test_contents_that_do_not_fit_the_records_make_no_run(local, elsewhere, work, tmp_path, change, code):
+def test_contents_that_do_not_fit_the_records_store_nothing(local, elsewhere, work, tmp_path, change, code):
     local.export_run(record(local, work), tmp_path / "out")
     edit_contents(tmp_path / "out", change)
     with refused(code):
         elsewhere.import_path(tmp_path / "out")
-    assert (elsewhere.runs(), elsewhere.refs()) == ([], {})
+    assert is_empty(elsewhere)
+
+
+def test_a_score_for_a_turn_that_the_export_lacks_stores_nothing(local, elsewhere, work, tmp_path):
+    run = record(local, work)
+    local.evaluate(run, "accuracy", 1, turn=2)
+    local.export_run(run, tmp_path / "out")
+    edit_contents(tmp_path / "out", lambda runs: runs[0]["steps"].pop())
+    with refused("INVALID_RECORD", "Evaluation"):
+        elsewhere.import_path(tmp_path / "out")
+    assert is_empty(elsewhere)
 
 
 @pytest.mark.parametrize("name", ["../x", "/x", "a\\b", "C:x", "file:///x"])

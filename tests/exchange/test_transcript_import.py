@@ -8,17 +8,9 @@ import pytest
 
 from cas.references import digest_of
 from sciencediscovery.exchange.transcripts.importing import import_file
+from tests.support.exports import ASK, PUBLIC
 from tests.support.helpers import refused, shared, stored_files, write_files
 from versioning.records import closures
-
-PUBLIC = {
-    "openai-responses-science-3runs.jsonl": [12, 17, 17],
-    "openai-chat-swe-agent.traj": [11],
-    "atif-v1.5-openhands.json": [2],
-    "atif-v1.7-terminus2-continued/trajectory.json": [7],
-    "atif-v1.7-embedded-image-offspec.json": [2],
-}
-ASK = {"role": "user", "content": "Größe?"}
 
 
 def chat(turns):

@@ -1,24 +1,21 @@
 """From a run's rows to a list of its roots, and back."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from django.db.models import F
 
 from artifacts import portable
-from cas.blobs import ObjectSource
 from cas.errors import Conflict, Invalid
 from cas.models import Project
 from cas.objects import ProjectObjects, Write
 from cas.references import StateRef
+from sciencediscovery.exchange.oci import consistency
 from sciencediscovery.protocol.exchange import Contents, Outcome, RunContents
-from versioning import records, refnames, refs
+from versioning import refnames, refs
 from versioning.admission import writing
 from versioning.cached_objects import CachedObjects
 from versioning.models import RefEntry, Run, Turn
-from versioning.records import kinds
 from versioning.runs import commits, evaluations, queries, rebuilding
-from versioning.runs.turn_reader import PastAttempt
 
 
 def describe(project: Project, name: str) -> Contents:
@@ -60,9 +57,8 @@ def compare(project: Project, contents: Contents) -> dict[str, Outcome]:
 
 
 def install(project: Project, contents: Contents) -> dict[str, Outcome]:
-    if len({entry.id for entry in contents.runs}) < len(contents.runs):
-        raise Invalid("INVALID_EXPORT", "The export lists a run twice.")
-    plans = [_plan(project, entry) for entry in contents.runs]
+    attempts = consistency.check(ProjectObjects(project), contents)
+    plans = [_plan(project, entry, attempts[entry.id]) for entry in contents.runs]
     with writing(project) as write:
         outcomes = {plan.entry.id: _install(write, plan) for plan in plans}
         for entry in contents.runs:
@@ -81,22 +77,19 @@ class _Plan:
     known: int  # How many of the entry's steps were here already. The chain has rows for the rest.
     chain: rebuilding.StepChain
     inherited: list[Turn]
-    tries: list[tuple[int, str, StateRef]]  # The turn, ref name and target of each attempt and failure.
+    attempts: list[consistency.AttemptRoot]
 
 
-def _plan(project: Project, entry: RunContents) -> _Plan:
+def _plan(project: Project, entry: RunContents, attempts: list[consistency.AttemptRoot]) -> _Plan:
     source, (run, known) = ProjectObjects(project), _standing(project, entry)
     chain = rebuilding.StepChain.open(source, entry.start)
-    if chain.initial.trajectory_id != commits.check_run_name(entry.id):
-        raise Invalid("INVALID_EXPORT", f"The start that the export gives for run {entry.id} is another run's.")
-    line = [chain.initial.predecessor, *entry.steps]
-    for parent, step in zip(line[known:], entry.steps[known:], strict=False):
-        if chain.add(CachedObjects(project), step).parent != parent:
-            raise Invalid("INVALID_STEP", f"Step {step.digest} does not follow the one before it in run {entry.id}.")
+    commits.check_run_name(entry.id)
+    for step in entry.steps[known:]:
+        chain.add(CachedObjects(project), step)
     if run and chain.rows and chain.rows[0].turn < run.turns:
         raise Invalid("INVALID_STEP", f"Run {entry.id} has two steps for turn {chain.rows[0].turn}.")
     inherited = [] if run or _origin(project, entry, chain) else list(chain.inherited(source))
-    return _Plan(entry, known, chain, inherited, list(_tries(source, entry)))
+    return _Plan(entry, known, chain, inherited, attempts)
 
 
 def _standing(project: Project, entry: RunContents) -> tuple[Run | None, int]:
@@ -129,18 +122,6 @@ def _origin(project: Project, entry: RunContents, chain: rebuilding.StepChain) -
     return origin if origin and queries.turns_of(origin).filter(**left).exists() else None
 
 
-def _tries(source: ObjectSource, entry: RunContents) -> Iterator[tuple[int, str, StateRef]]:
-    failures = [(record.ref, record.as_kind(kinds.TurnFailure)) for record in records.read_many(source, entry.failures)]
-    for name, target, context in [
-        *((refnames.attempts, ref, ref) for ref in entry.attempts),
-        *((refnames.failures, ref, failure.context) for ref, failure in failures),
-    ]:
-        attempt = PastAttempt(source, context, [])
-        if attempt.before.record.trajectory_id != entry.id:
-            raise Invalid("INVALID_STEP", f"Attempt {context.digest} is not of run {entry.id}.")
-        yield attempt.context.turn, name(entry.id, attempt.context.turn), target
-
-
 def _install(write: Write, plan: _Plan) -> Outcome:
     entry, project = plan.entry, write.project
     run, known = _standing(project, entry)
@@ -148,7 +129,7 @@ def _install(write: Write, plan: _Plan) -> Outcome:
         raise Conflict("RUN_CONFLICT", f"Run {entry.id} was deleted during the import. Import it again.", run=entry.id)
     outcome, settled = _outcome(entry, run, known), run.turns if run else 0
     run = run or _create(write, plan)
-    for turn, name, target in plan.tries:
+    for turn, name, target in plan.attempts:
         if turn >= settled and not (
             outcome != "created" and refs.history(project, name).filter(target=target).exists()
         ):

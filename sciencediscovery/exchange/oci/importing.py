@@ -8,7 +8,7 @@ from cas import limits
 from cas.blobs import Blob
 from cas.errors import Error, Invalid
 from cas.references import Ref
-from sciencediscovery.exchange.oci import layers
+from sciencediscovery.exchange.oci import consistency, layers
 from sciencediscovery.exchange.oci.layout import Layout, invalid, parse
 from sciencediscovery.protocol.backend import Backend
 from sciencediscovery.protocol.exchange import CommitImport, Contents, ImportedRuns
@@ -49,6 +49,7 @@ def import_layout(
         backend.call(CommitImport(contents, dry_run=True))
         progress("Checking the closure")
         _put_in_order(unpacked, contents, order)
+        consistency.check(unpacked, contents)
         tries = 0
         while True:
             try:

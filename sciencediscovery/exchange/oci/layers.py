@@ -11,7 +11,7 @@ import sqlite3
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
@@ -105,6 +105,9 @@ class Unpacked:
         for (start,) in self._index.execute(query, (ref.pool + ref.hex, ref.size)):
             return Blob(ref, Span(self._file, start, ref.size))
         raise invalid(f"it lacks the object {ref.digest} ({ref.size:,} bytes)")
+
+    def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
+        return map(self.blob, refs)
 
     def close(self) -> None:
         self._index.close()
