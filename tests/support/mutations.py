@@ -1,4 +1,4 @@
-"""Well-hashed records of the wrong shape: what a client with a bug of its own would commit."""
+"""Records with correct hashes but the wrong shape, such as a client with a bug would commit."""
 
 import copy
 import json
@@ -38,7 +38,7 @@ ODD_VALUES = [
 
 
 def places(value, path=()):
-    """The path to everything in a JSON value. A reference is one thing, and a long list has three items."""
+    """The path to each part of a JSON value. It skips the fields of references, and list items after the third."""
     yield path
     if isinstance(value, dict) and "pool" not in value:
         for key, item in value.items():
@@ -49,6 +49,7 @@ def places(value, path=()):
 
 
 def changed(value, path, new):
+    """A copy of `value` with `new` at `path`. `ABSENT` removes what is there."""
     if not path:
         return None if new is ABSENT else new
     inner = result = copy.deepcopy(value)
@@ -62,7 +63,7 @@ def changed(value, path, new):
 
 
 class Original:
-    """A run with files, split payloads, a failed attempt and two turns, as its objects."""
+    """The objects of a valid run, which has files, split payloads, a failed attempt and two turns."""
 
     def __init__(self, project, work):
         write_files(work, {"data.csv": "a,b\n1,2\n", "src/a.py": "pass\n"})
@@ -87,37 +88,40 @@ class Original:
         self.values = [*ODD_VALUES, *one_of_each.values(), *({"span": ref} for ref in one_of_each.values())]
 
     def place(self, kind, *path):
-        """In the record of that kind that is nearest to the last step."""
+        """A place for `commit`: `path` in the record of that kind that is nearest to the last step."""
         found = [ref for ref, there in self.places if self.blobs[ref].kind == kind and there == path]
         return next(ref for ref in found if self.blobs[ref].value.get("phase") != "before"), path
 
     def commit(self, project, place, new):
-        """Send the run with one value changed and all hashes right. Returns that record, and the refusals."""
-        (target, path), sent, moved = place, {}, {}
+        """Send the run with one value changed and correct hashes. Returns the changed record's ref, and the errors."""
+        (target, path), sent, new_refs = place, {}, {}
 
         def rewritten(value):
-            if isinstance(value, dict):
-                is_ref = "pool" in value and "digest" in value
-                return rehashed(as_ref(value)).to_json() if is_ref else {k: rewritten(v) for k, v in value.items()}
-            return list(map(rewritten, value)) if isinstance(value, list) else value
+            if isinstance(value, list):
+                return list(map(rewritten, value))
+            if not isinstance(value, dict):
+                return value
+            if "pool" in value and "digest" in value:
+                return rehashed(as_ref(value)).to_json()
+            return {key: rewritten(item) for key, item in value.items()}
 
-        def as_it_was(ref):
+        def send_unchanged(ref):
             for dependency in self.blobs[ref].dependencies:
                 if dependency not in sent:
-                    as_it_was(dependency)
+                    send_unchanged(dependency)
             sent[ref] = self.blobs[ref]
 
         def rehashed(ref):
-            if ref not in moved:
+            if ref not in new_refs:
                 blob = self.blobs[ref]
                 if ref.is_record:
                     value = rewritten(blob.value)
                     blob = records.encode(blob.kind, changed(value, path, new) if ref == target else value)
                     for dependency in blob.dependencies:
                         if dependency not in sent:
-                            as_it_was(dependency)
-                sent[blob.ref], moved[ref] = blob, blob.ref
-            return moved[ref]
+                            send_unchanged(dependency)
+                sent[blob.ref], new_refs[ref] = blob, blob.ref
+            return new_refs[ref]
 
         commits = [
             ops.CommitStart(rehashed(self.start)),
@@ -131,4 +135,4 @@ class Original:
                 project.backend.call(operation, objects if isinstance(operation, Upload) else ())
             except sd.Error as error:
                 refusals.append(error)
-        return moved[target], refusals
+        return new_refs[target], refusals
