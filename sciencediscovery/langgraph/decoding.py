@@ -1,4 +1,4 @@
-"""From parts to values."""
+"""Decoding parts, which `checkpoints/kinds.py` defines, back into channel values."""
 
 import copy
 import threading
@@ -23,8 +23,9 @@ from versioning.payloads.sequences import Span
 Kind = TypeVar("Kind", LangGraphCheckpoint, LangGraphWrites)
 
 _CACHE_BYTES = 64 * limits.MIB
-_AT_ONCE = 2_000
-# A few small nodes can stand for an enormous list.
+_ENTRY_OVERHEAD = 400
+_OBJECTS_PER_FETCH = 2_000
+# List nodes can name the same node many times, so a few small ones can expand to an enormous list.
 _MOST_ITEMS = 50_000_000
 
 
@@ -32,8 +33,8 @@ class PayloadList(msgspec.Struct):
     items: list[Any]
 
 
-class _List(NamedTuple):
-    """A `PayloadList`. The parts at the positions in `spans` are further ones, whose items stand in their place."""
+class _ListNode(NamedTuple):
+    """A parsed `PayloadList`. A part whose position is in `spans` is not an item, but a node with more items."""
 
     parts: list[Part]
     spans: frozenset[int]
@@ -43,41 +44,44 @@ _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (LangGraphValue, LangG
 
 
 class ObjectCache:
-    """Parsed objects, which never change. It keeps those used lately, in two generations."""
+    """The parsed objects that were used last. Objects never change, so an entry is never stale.
+
+    When the recent generation is full it becomes the older one, and what was older is dropped.
+    """
 
     def __init__(self, source: ObjectSource) -> None:
         self._source = source
         self._lock = threading.Lock()
-        self._young: dict[Ref, Any] = {}
-        self._old: dict[Ref, Any] = {}
-        self._young_bytes = 0
+        self._recent: dict[Ref, Any] = {}
+        self._older: dict[Ref, Any] = {}
+        self._recent_bytes = 0
 
     def add(self, blob: Blob) -> None:
         self._keep({blob.ref: _parsed(blob)})
 
     def get_many(self, refs: Iterable[Ref]) -> dict[Ref, Any]:
-        young, old = self._young, self._old
-        found = {ref: young.get(ref) for ref in refs}
-        if others := {ref: old.get(ref) for ref, parsed in found.items() if parsed is None}:
-            absent = [ref for ref, parsed in others.items() if parsed is None]
-            for start in range(0, len(absent), _AT_ONCE):
-                others.update(
-                    (blob.ref, _parsed(blob)) for blob in self._source.fetch(absent[start : start + _AT_ONCE])
-                )
-            self._keep(others)
-        return found | others
+        recent, older = self._recent, self._older
+        found = {ref: recent.get(ref) for ref in refs}
+        if not_recent := {ref: older.get(ref) for ref, parsed in found.items() if parsed is None}:
+            absent = [ref for ref, parsed in not_recent.items() if parsed is None]
+            for start in range(0, len(absent), _OBJECTS_PER_FETCH):
+                for blob in self._source.fetch(absent[start : start + _OBJECTS_PER_FETCH]):
+                    not_recent[blob.ref] = _parsed(blob)
+            self._keep(not_recent)
+        return found | not_recent
 
     def _keep(self, objects: dict[Ref, Any]) -> None:
         with self._lock:
             for ref, parsed in objects.items():
                 if ref.size < _CACHE_BYTES // 8:
-                    self._young[ref] = parsed
-                    self._young_bytes += ref.size + 400
-                if self._young_bytes > _CACHE_BYTES // 2:
-                    self._old, self._young, self._young_bytes = self._young, {}, 0
+                    self._recent[ref] = parsed
+                    self._recent_bytes += ref.size + _ENTRY_OVERHEAD
+                if self._recent_bytes > _CACHE_BYTES // 2:
+                    self._older, self._recent, self._recent_bytes = self._recent, {}, 0
 
 
 def _parsed(blob: Blob) -> Any:
+    """A leaf becomes the serialiser's `(type, bytes)`, a list a `_ListNode`, and any other record its struct."""
     if blob.ref.media_type.startswith(LEAF):
         return unquote(blob.ref.media_type.removeprefix(LEAF)), blob.read()
     record = records.decode(blob)
@@ -87,7 +91,7 @@ def _parsed(blob: Blob) -> Any:
     spans = frozenset(
         index for index, item in enumerate(items) if isinstance(item, Span) or (type(item) is dict and "span" in item)
     )
-    return _List(
+    return _ListNode(
         [
             msgspec.convert(item, Span).span if index in spans else msgspec.convert(item, Part)
             for index, item in enumerate(items)
@@ -97,13 +101,13 @@ def _parsed(blob: Blob) -> Any:
 
 
 class Decoder:
-    """For one read. Every value that it returns is a fresh copy."""
+    """Make one for each read. Every value that it returns is a fresh copy, which the caller may change."""
 
     def __init__(self, serde: SerializerProtocol, cache: ObjectCache) -> None:
         self._loads = serde.loads_typed
         self._cache = cache
         self._objects: dict[Any, Any] = {}
-        self.lists: list[tuple[list[Any], list[Part]]] = []  # Each split list that was read, with its items' parts.
+        self.lists: list[tuple[list[Any], list[Part]]] = []  # Each split list that was decoded, and its parts.
 
     def records(self, refs: list[StateRef], kind: type[Kind]) -> list[Kind]:
         found = self._cache.get_many(refs)
@@ -112,12 +116,14 @@ class Decoder:
         return [found[ref] for ref in refs]
 
     def load_many(self, parts: Sequence[Written]) -> list[Any]:
+        """Fetches the objects level by level, so that the number of requests depends only on the depth."""
         level = [inner for part in parts for inner in (part if isinstance(part, list) else [part])]
         while refs := [part for part in level if type(part) is StateRef and part not in self._objects]:
-            self._objects |= (found := self._cache.get_many(refs))
+            found = self._cache.get_many(refs)
+            self._objects |= found
             level = []
             for parsed in found.values():
-                if type(parsed) is _List:
+                if type(parsed) is _ListNode:
                     level += parsed.parts
                 elif type(parsed) is LangGraphValue:
                     level.append(parsed.items)
@@ -130,9 +136,10 @@ class Decoder:
         parsed = self._objects[part]
         if type(parsed) is tuple:
             return self._loads(parsed)
-        if type(parsed) is _List:
+        if type(parsed) is _ListNode:
             parts = self._flattened(parsed, [])
-            self.lists.append((items := list(map(self._value, parts)), parts))
+            items = list(map(self._value, parts))
+            self.lists.append((items, parts))
             return items
         items = self._value(parsed.items)
         match parsed.form:
@@ -142,11 +149,12 @@ class Decoder:
                 return list(chain.from_iterable(items))
             case "snapshot":
                 return _DeltaSnapshot(items[0])
-        send = copy.copy(items[0])
-        send.arg = items[1]
-        return send
+            case "send":
+                send = copy.copy(items[0])
+                send.arg = items[1]
+                return send
 
-    def _flattened(self, node: _List, into: list[Part]) -> list[Part]:
+    def _flattened(self, node: _ListNode, into: list[Part]) -> list[Part]:
         if not node.spans:
             into += node.parts
             return into

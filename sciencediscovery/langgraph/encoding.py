@@ -1,4 +1,8 @@
-"""From a channel's value to a part. Containers are split, and all else goes through LangGraph's serialiser."""
+"""Encoding a channel's value as a *part*, which `checkpoints/kinds.py` defines.
+
+Lists and dicts are split up, so that an item which many checkpoints contain is stored once. Everything else goes
+through LangGraph's serialiser. That is slow, so we fingerprint each value, and reuse the part of one that we have seen.
+"""
 
 import copy
 import hashlib
@@ -9,6 +13,7 @@ import pickle
 from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 from urllib.parse import quote
 
@@ -23,101 +28,113 @@ from sciencediscovery.checkpoints.kinds import LEAF, Form, LangGraphValue, Part,
 from versioning import records
 from versioning.payloads.sequences import Sequence
 
-Path = tuple[Any, ...]
+# Where a value lies in a checkpoint: its channel's name, and then the keys that lead to it.
+ValuePath = tuple[Any, ...]
 
-_INLINE_UP_TO = 256  # A reference would be longer.
-_WHOLE_UP_TO = 1024
-_DEEPEST = 6
-_BLOCK = 32
-_NUMBERS_A_CHUNK = 512
-_MESSAGES = {kind: b"\0" + kind.__name__.encode() for kind in (AIMessage, HumanMessage, SystemMessage, ToolMessage)}
+_INLINE_UP_TO = 256  # Bytes. Up to this size, a reference to a value would be longer than the value.
+_WHOLE_UP_TO = 1024  # A container whose fingerprint has at most this many bytes is not split.
+_DEEPEST = 6  # Nor is one whose path is longer than this.
+_BLOCK_ITEMS = 32  # A longer list is compared with its last version in blocks of this many items.
+_NUMBERS_PER_CHUNK = 512
+_MESSAGE_TAGS = {kind: b"\0" + kind.__name__.encode() for kind in (AIMessage, HumanMessage, SystemMessage, ToolMessage)}
 
 
 class _Fingerprinter(pickle.Pickler):
-    """Bytes that differ for any two values that the serialiser would tell apart. They are never stored or loaded.
+    """Makes fingerprints: bytes that differ for any two values that the serialiser would tell apart.
 
-    Built-in types are walked in C. `marshal` would not do, since it takes an array for its bytes alone.
+    They are pickles, because pickle walks built-in types in C, but they are never stored or loaded. `marshal` would not
+    do: it writes only the bytes of an array, without its type or shape.
     """
 
     def __init__(self, serde: SerializerProtocol) -> None:
         self._buffer = io.BytesIO()
         super().__init__(self._buffer, 5)
-        self.fast = True  # Or the bytes would depend on which objects are shared.
+        self.fast = True  # Turns off the memo, which would make the bytes depend on which objects are shared.
         self._serde = serde.serde if isinstance(serde, EncryptedSerializer) else serde
 
     def reducer_override(self, value: Any) -> Any:
+        """Pickle calls this for each value that is not of a built-in type, and wants a callable and its arguments.
+
+        The callable is never called, so `slice` is just a marker. It is itself pickled in the usual way.
+        """
         if value is slice:
             return NotImplemented
-        # Any callable would do to mark these bytes as the serialiser's.
-        return slice, (_shadows([value])[0],) if type(value) in _MESSAGES else self._serde.dumps_typed(value)
+        if type(value) in _MESSAGE_TAGS:
+            return slice, tuple(_with_message_fields([value]))
+        return slice, self._serde.dumps_typed(value)
 
     def of(self, value: Any) -> bytes:
         try:
             self.dump(value)
             return self._buffer.getvalue()
         except (TypeError, ValueError, RecursionError):
-            return os.urandom(32)  # Like no other, so the serialiser gets the whole value, to store or refuse.
+            # This matches no other fingerprint, so the serialiser gets the whole value, and stores or refuses it.
+            return os.urandom(32)
         finally:
             self._buffer.seek(0)
             self._buffer.truncate()
 
 
-def _shadows(items: list[Any]) -> list[Any]:
-    """With each message as its fields, which are read ten times faster than it is serialised."""
+def _with_message_fields(items: list[Any]) -> list[Any]:
+    """`items` with each message replaced by its fields. Pickling those is ten times faster than serialising it."""
     return [
-        (name, item.__dict__, item.__pydantic_extra__) if (name := _MESSAGES.get(type(item))) else item
+        (tag, item.__dict__, item.__pydantic_extra__) if (tag := _MESSAGE_TAGS.get(type(item))) else item
         for item in items
     ]
 
 
 @dataclass
-class _Tracked:
-    """A list as it last was. Its owner may since have changed it anywhere, in place."""
+class _TrackedList:
+    """A long list as it was last encoded. The graph may since have changed any of its items in place."""
 
     sequence: Sequence
-    marks: list[bytes] = field(default_factory=list)
+    block_fingerprints: list[bytes] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
 
 
 class Encoder:
-    """Hands each new object to `emit`, dependencies first, and remembers it. For one thread at a time."""
+    """Hands each new object to `emit`, dependencies first, and remembers it. It is not thread-safe."""
 
     def __init__(self, serde: SerializerProtocol, emit: Callable[[Blob], None]) -> None:
         self._serde = serde
         self._emit = emit
         self._fingerprint = _Fingerprinter(serde).of
-        self._known: dict[bytes, Part] = {}
-        self._lists: dict[Path, _Tracked] = {}
+        self._parts_by_key: dict[bytes, Part] = {}
+        self._lists: dict[ValuePath, _TrackedList] = {}
         self._empty = Sequence(emit)
 
-    def put(self, value: Any, path: Path) -> Part:
-        """Store a value. One that comes again under the same `path` costs little but for what has changed."""
+    def put(self, value: Any, path: ValuePath) -> Part:
+        """Encode a value. If one was encoded under the same `path` before, only what has changed is serialised."""
         if len(path) > _DEEPEST or _is_small(value):
-            return self._item(value, path)
+            return self._put_item(value, path)
         if type(value) is list:
-            if len(value) > _NUMBERS_A_CHUNK and isinstance(value[0], int | float):
-                starts = range(0, len(value), _NUMBERS_A_CHUNK)
-                return self._container("chunks", self._list([value[at : at + _NUMBERS_A_CHUNK] for at in starts], path))
-            return self._list(value, path)
+            if len(value) > _NUMBERS_PER_CHUNK and isinstance(value[0], int | float):
+                starts = range(0, len(value), _NUMBERS_PER_CHUNK)
+                chunks = [value[start : start + _NUMBERS_PER_CHUNK] for start in starts]
+                return self._container("chunks", self._put_list(chunks, path))
+            return self._put_list(value, path)
         if type(value) is _DeltaSnapshot:
-            return self._container("snapshot", self._joined([self.put(value.value, path)]))
-        # Other keys would not come back alike on their own: a tuple turns into a list.
+            return self._container("snapshot", self._list_of([self.put(value.value, path)]))
+        # Only dicts with str or int keys are split. Serialised by itself, a tuple key would come back as a list.
         if type(value) is not dict or not {str, int}.issuperset(map(type, value)):
-            return self._item(value, path)
-        if len(value) > _BLOCK:
-            return self._container("dict", self._list([side for pair in value.items() for side in pair], path))
+            return self._put_item(value, path)
+        if len(value) > _BLOCK_ITEMS:
+            keys_and_values = list(chain.from_iterable(value.items()))
+            return self._container("dict", self._put_list(keys_and_values, path))
         if self._is_tracked_under(path) or len(self._fingerprint(value)) > _WHOLE_UP_TO:
-            pairs = [(self._item(key, path), self.put(item, (*path, key))) for key, item in value.items()]
-            return self._container("dict", self._joined([side for pair in pairs for side in pair]))
-        return self._item(value, path)
+            pairs = [(self._put_item(key, path), self.put(item, (*path, key))) for key, item in value.items()]
+            return self._container("dict", self._list_of(list(chain.from_iterable(pairs))))
+        return self._put_item(value, path)
 
     def put_write(self, value: Any, channel: str) -> Written:
-        path = ((channel,),)  # Like no channel's own.
-        if type(value) is list and len(value) <= _BLOCK:
-            return [self._item(item, path) for item in value]
+        """Encode what a task wrote to a channel."""
+        path = ((channel,),)  # Nested, to keep it apart from the path of the channel's own value.
+        if type(value) is list and len(value) <= _BLOCK_ITEMS:
+            return [self._put_item(item, path) for item in value]
         return self.put(value, path)
 
     def leaf(self, value: Any, inline_up_to: int = _INLINE_UP_TO) -> Part:
+        """Serialise a value whole. A small one is held in the part itself, and a larger one becomes an object."""
         kind, content = self._serde.dumps_typed(value)
         if len(content) <= inline_up_to:
             return json.dumps(f"{kind}:{b64encode(content).decode()}")
@@ -125,62 +142,69 @@ class Encoder:
         self._emit(Blob(ref, bytes(content)))
         return ref
 
-    def item_parts(self, path: Path) -> list[Part]:
-        """The part of each item of the list that was last put under `path`, if that was long."""
+    def item_parts(self, path: ValuePath) -> list[Part]:
+        """The part of each item of the list that was last put under `path`. Empty unless the list was long."""
         return self._lists[path].parts if path in self._lists else []
 
     def learn(self, items: list[Any], parts: list[Part]) -> None:
-        """Note the parts that `items` were read from. Encrypted anew, each would be another object."""
-        self._known.update(zip(map(self._key, items), parts, strict=True))
+        """Reuse the parts that `items` were read from. Encrypting an item again would give a different object."""
+        self._parts_by_key.update(zip(map(self._key, items), parts, strict=True))
 
     @property
-    def weight(self) -> int:
+    def estimated_bytes(self) -> int:
         """About how many bytes of memory this holds."""
-        return 600 * len(self._known) + sum(sum(map(len, tracked.marks)) for tracked in self._lists.values())
+        fingerprints = sum(sum(map(len, tracked.block_fingerprints)) for tracked in self._lists.values())
+        return 600 * len(self._parts_by_key) + fingerprints
 
-    def _is_tracked_under(self, path: Path) -> bool:
+    def _is_tracked_under(self, path: ValuePath) -> bool:
         return any(known[: len(path)] == path for known in self._lists)
 
     def _key(self, value: Any) -> bytes:
-        return hashlib.sha256(self._fingerprint(_shadows([value]))).digest()
+        return hashlib.sha256(self._fingerprint(_with_message_fields([value]))).digest()
 
-    def _item(self, value: Any, path: Path) -> Part:
-        if _is_send(value) and not _is_small(value.arg):  # Its argument is often the whole state.
+    def _put_item(self, value: Any, path: ValuePath) -> Part:
+        """Encode a value without splitting it. The exception is a `Send`, whose argument is often the whole state."""
+        if _is_send(value) and not _is_small(value.arg):
             shell = copy.copy(value)
             shell.arg = None
-            return self._container("send", self._joined([self._item(shell, path), self.put(value.arg, (*path, ...))]))
-        if not (part := self._known.get(key := self._key(value))):
+            parts = [self._put_item(shell, path), self.put(value.arg, (*path, ...))]
+            return self._container("send", self._list_of(parts))
+        key = self._key(value)
+        part = self._parts_by_key.get(key)
+        if not part:
             part = self.leaf(value)
-            if key == self._key(value):  # LangGraph stores in the background, while nodes may change the value.
-                self._known[key] = part
+            # LangGraph stores in the background, so a node may have changed the value while we serialised it.
+            if key == self._key(value):
+                self._parts_by_key[key] = part
         return part
 
-    def _list(self, items: list[Any], path: Path) -> Part:
-        old = self._lists.pop(path, None) or _Tracked(self._empty.cleared())
-        if len(items) <= _BLOCK:
-            if len(self._fingerprint(_shadows(items))) <= _WHOLE_UP_TO:
-                return self._item(items, path)
-            return self._joined([self._item(item, path) for item in items])
-        marks: list[bytes] = []
+    def _put_list(self, items: list[Any], path: ValuePath) -> Part:
+        old = self._lists.pop(path, None) or _TrackedList(self._empty.cleared())
+        if len(items) <= _BLOCK_ITEMS:
+            if len(self._fingerprint(_with_message_fields(items))) <= _WHOLE_UP_TO:
+                return self._put_item(items, path)
+            return self._list_of([self._put_item(item, path) for item in items])
+        block_fingerprints: list[bytes] = []
         parts: list[Part] = []
-        for index, start in enumerate(range(0, len(items), _BLOCK)):
-            block = items[start : start + _BLOCK]
-            mark = self._fingerprint(_shadows(block))
-            if index < len(old.marks) and mark == old.marks[index]:
-                mark = old.marks[index]
-                parts += old.parts[start : start + _BLOCK]
+        for index, start in enumerate(range(0, len(items), _BLOCK_ITEMS)):
+            block = items[start : start + _BLOCK_ITEMS]
+            fingerprint = self._fingerprint(_with_message_fields(block))
+            if index < len(old.block_fingerprints) and fingerprint == old.block_fingerprints[index]:
+                fingerprint = old.block_fingerprints[index]  # Keep the old copy, and let the new one be freed.
+                parts += old.parts[start : start + _BLOCK_ITEMS]
             else:
-                parts += [self._item(item, path) for item in block]
-                mark = mark if mark == self._fingerprint(_shadows(block)) else b""  # Unless it changed meanwhile.
-            marks.append(mark)
+                parts += [self._put_item(item, path) for item in block]
+                if fingerprint != self._fingerprint(_with_message_fields(block)):
+                    fingerprint = b""  # A node changed the block meanwhile, so it must not match next time.
+            block_fingerprints.append(fingerprint)
         if parts[: len(old.parts)] == old.parts:
             sequence = old.sequence.extend(parts[len(old.parts) :])
         else:
             sequence = self._empty.cleared().extend(parts)
-        self._lists[path] = _Tracked(sequence, marks, parts)
+        self._lists[path] = _TrackedList(sequence, block_fingerprints, parts)
         return sequence.root()
 
-    def _joined(self, parts: list[Part]) -> Part:
+    def _list_of(self, parts: list[Part]) -> Part:
         return self._empty.cleared().extend(parts).root()
 
     def _container(self, form: Form, items: Part) -> Part:
@@ -193,5 +217,5 @@ def _is_small(value: Any) -> bool:
 
 
 def _is_send(value: Any) -> bool:
-    """By name, since the class is in `langgraph` itself, which a checkpointer does not depend on."""
+    """Checked by name, because the class is in `langgraph`, and we depend only on `langgraph-checkpoint`."""
     return (type(value).__module__, type(value).__name__) == ("langgraph.types", "Send")

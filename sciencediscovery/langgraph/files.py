@@ -15,15 +15,15 @@ from sciencediscovery.recording.workspaces import Captured, Directory, PathLike
 
 logger = logging.getLogger("sciencediscovery")
 
-_PATIENT_TRIES = 3
+_TRIES_BEFORE_EXCLUDING = 3
 _TRIES = 50
 
 
 class StampedVersion(int):
-    """A channel version that carries the files as they were when it was given out.
+    """A channel's version number, which also carries a snapshot taken when the number was issued.
 
-    LangGraph stores a checkpoint in the background, when the next nodes may be writing files already. But it asks
-    for a version between steps, while none of them runs, and hands that same object on to `put`.
+    `put` is too late for a snapshot: LangGraph calls it in the background, when the next nodes may be writing files
+    already. But LangGraph asks for version numbers between steps, while no node runs, and passes them on to `put`.
     """
 
     files: Captured | None = None
@@ -32,7 +32,8 @@ class StampedVersion(int):
 class Snapshots:
     def __init__(self, project: ProjectConnection, path: PathLike, exclude: Sequence[str], *, trust_stat: bool) -> None:
         self._project, self._backend = project, project.backend
-        self._exclude, self._trust_stat = [exclude] if isinstance(exclude, str) else list(exclude), trust_stat
+        self._exclude = [exclude] if isinstance(exclude, str) else list(exclude)
+        self._trust_stat = trust_stat
         self._directory = Directory(project, path, exclude=exclude, trust_stat=trust_stat)
         self._outbox = Outbox(self._backend)
         self._lock = threading.Lock()
@@ -40,10 +41,10 @@ class Snapshots:
             self._directory.path.mkdir(parents=True, exist_ok=True)
 
     def take(self) -> Captured:
-        """Store the files under a lease, until a checkpoint roots them.
+        """Snapshot the workspace. A lease protects the objects until a checkpoint becomes their root.
 
-        A subgraph's step may end while a sibling node is writing. What will not keep still is then left out, and
-        named in the fidelity notes, so that one busy log costs neither the other files nor the graph's run.
+        A subgraph's step may end while a node of the outer graph is writing. A path that keeps changing is left out and
+        named in the fidelity notes, so that one busy log file fails neither the snapshot nor the graph.
         """
         directory, tries = self._directory, 0
         busy: list[str] = []
@@ -59,11 +60,11 @@ class Snapshots:
                 if error.code not in ("FILE_CHANGED", "MISSING_DEPENDENCY") or tries == _TRIES:
                     raise
                 path, root = str(error.facts.get("path")), shown(directory.path) + "/"
-            if tries < _PATIENT_TRIES or not path.startswith(root):
+            if tries < _TRIES_BEFORE_EXCLUDING or not path.startswith(root):
                 time.sleep(0.01)
                 continue
             logger.warning("%s keeps changing, so a checkpoint is stored without it.", path)
-            busy.append("/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", path.removeprefix(root)))
+            busy.append(_pattern_for(path.removeprefix(root)))
             patterns = [*self._exclude, *busy]
             directory = Directory(self._project, directory.path, exclude=patterns, trust_stat=self._trust_stat)
 
@@ -71,3 +72,8 @@ class Snapshots:
         """Stop assuming that the store still has what it was sent."""
         with self._lock:
             self._outbox = Outbox(self._backend)
+
+
+def _pattern_for(path: str) -> str:
+    """The gitignore pattern that matches only this path."""
+    return "/" + re.sub(r"[][*?\\ ]", r"\\\g<0>", path)

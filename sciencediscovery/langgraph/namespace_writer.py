@@ -1,25 +1,23 @@
-"""Writing to one namespace of one thread, with what this process remembers of it."""
+"""Storing the checkpoints and writes of one namespace of a LangGraph thread."""
 
 import logging
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointMetadata
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import ERROR, _DeltaSnapshot, _TranscriptRef, _TranscriptWrite
+from langgraph.checkpoint.serde.types import ERROR, _TranscriptRef, _TranscriptWrite
 
-from cas import limits
 from cas.blobs import Blob
 from cas.errors import Conflict
-from sciencediscovery.checkpoints.kinds import LangGraphCheckpoint, LangGraphWrites, Part
+from sciencediscovery.checkpoints.kinds import LangGraphCheckpoint, LangGraphWrites
 from sciencediscovery.langgraph import display
 from sciencediscovery.langgraph.decoding import ObjectCache
 from sciencediscovery.langgraph.encoding import Encoder
-from sciencediscovery.langgraph.reader import Reader, escaped
-from sciencediscovery.langgraph.timeline import NOTHING, Moment, Setting, Timeline
+from sciencediscovery.langgraph.reader import CheckpointReader, escaped
+from sciencediscovery.langgraph.timeline import RunSettings, Timeline
+from sciencediscovery.langgraph.views import EMPTY_VIEW, ViewBuilder
 from sciencediscovery.protocol import checkpoints as ops
 from sciencediscovery.recording.outbox import Outbox
 from sciencediscovery.recording.run_state import Child
@@ -30,26 +28,22 @@ from versioning.records.jsontext import printable
 
 logger = logging.getLogger("sciencediscovery")
 
-_BUDGET = 256 * limits.MIB
-_BYTES_A_LANE, _BYTES_A_PUT = 256 * 1024, 8 * 1024
-# A checkpoint's versions and metadata never come again, so they are not worth an object of their own.
+# For estimating a writer's memory.
+_BYTES_PER_WRITER = 256 * 1024
+_BYTES_PER_PUT = 8 * 1024
+# No two checkpoints share their versions or metadata, so storing those as separate objects would save nothing.
 _HEADER_INLINE_UP_TO = 64 * 1024
 
 
-class _Shown(NamedTuple):
-    """A channel's readable value, with the part that it was made from and, for a long list, those of its items."""
-
-    value: Any = None
-    part: Part | None = None
-    items: list[Part] = []
-
-
 class NamespaceWriter:
-    """All that it remembers only spares work: a new lane does the same. For one thread at a time."""
+    """Remembers what it has stored, so that a checkpoint costs only what changed. Hold `lock` while using it.
+
+    All that it remembers is a cache: a new writer would store the same checkpoints, only more slowly.
+    """
 
     def __init__(
         self,
-        setting: Setting,
+        settings: RunSettings,
         serde: SerializerProtocol,
         cache: ObjectCache,
         thread: str,
@@ -58,206 +52,132 @@ class NamespaceWriter:
         runs: bool,
     ) -> None:
         self.lock = threading.Lock()
-        self.weight = _BYTES_A_LANE
-        self._setting = setting
+        self.estimated_bytes = _BYTES_PER_WRITER
+        self.is_discarded = False
+        self._settings = settings
         self._cache = cache
         self._thread, self._namespace = thread, namespace
-        self._outbox = Outbox(setting.backend)
+        self._outbox = Outbox(settings.backend)
         self.encoder = Encoder(serde, self._emit)
-        self.timeline = Timeline(setting, thread, namespace, self._outbox.add) if runs else None
+        self.timeline = Timeline(settings, thread, namespace, self._outbox.add) if runs else None
+        self._views = ViewBuilder(thread, namespace, self.encoder)
         self._puts = 0
-        self._transcripts: tuple[str | None, dict[str, list[Any]]] = (None, {})
-        self._shown: dict[str, _Shown] = {}
+        # The whole list of each TranscriptChannel, and the id of the checkpoint that they are from.
+        self._transcripts: dict[str, list[Any]] = {}
+        self._transcripts_from: str | None = None
 
     def put_writes(self, checkpoint: str, writes: Sequence[tuple[str, Any]], task: str, path: str) -> None:
         parts = [
             (WRITES_IDX_MAP.get(channel, index), channel, self.encoder.put_write(value, channel))
             for index, (channel, value) in enumerate(writes)
         ]
-        self._emit(record := records.encode_kind(LangGraphWrites(task, path, parts)))
+        record = records.encode_kind(LangGraphWrites(task, path, parts))
+        self._emit(record)
         op = ops.PutWrites(escaped(self._thread), escaped(self._namespace), checkpoint, record.ref)
-        if self.timeline and (errors := [value for channel, value in writes if channel == ERROR]):
+        errors = [value for channel, value in writes if channel == ERROR]
+        if self.timeline and errors:
             text = f"{type(errors[0]).__name__}: {errors[0]}"
-            op.error = printable(Masker(self._setting.secrets).mask(text))[:10_000]
+            op.error = printable(Masker(self._settings.secrets).mask(text))[:10_000]
         self._outbox.send(op, record.ref)
-        self._weigh()
+        self._count_put()
 
     def put(
         self,
-        reader: Reader,
+        reader: CheckpointReader,
         parent: str | None,
         checkpoint: Checkpoint,
         metadata: CheckpointMetadata,
         files: Captured | None,
         children: list[Child],
         *,
-        has_lost: bool,
+        after_conflict: bool,
     ) -> bool:
-        """Store a checkpoint. Returns False if its turn lost to another writer's, which spoils this lane."""
-        values = self._with_transcripts(reader, parent, checkpoint)
-        header = {key: value for key, value in checkpoint.items() if key != "channel_values"}
-        value = LangGraphCheckpoint(
-            self.encoder.leaf(header, _HEADER_INLINE_UP_TO),
-            self.encoder.leaf(metadata, _HEADER_INLINE_UP_TO),
-            [(name, self.encoder.put(item, (name,))) for name, item in values.items()],
-            [name for name in metadata.get("counters_since_delta_snapshot") or () if name not in values],
-            files.tree if files else None,
-            [pattern for note in files.fidelity for pattern in note.patterns] if files else [],
-        )
-        self._emit(record := records.encode_kind(value))
+        """Store a checkpoint, with the turn that shows it.
+
+        Returns False if only the checkpoint was stored, because another writer had moved, taken or deleted the run.
+        The caller must then discard this writer, and try again with a new one and `after_conflict`.
+        """
+        values = self._with_whole_transcripts(reader, parent, checkpoint)
+        encoded = self._encode(checkpoint, metadata, values, files)
+        record = records.encode_kind(encoded)
+        self._emit(record)
         op = ops.PutCheckpoint(escaped(self._thread), escaped(self._namespace), checkpoint["id"], record.ref, parent)
         op.invocation = escaped(metadata.get("run_id") or "")
+        roots = [record.ref]
         if timeline := self.timeline:
             try:
-                self._stand_at(timeline, reader, parent)
-                moment = self._moment(reader, parent, checkpoint, values, value, timeline.moment)
-                is_last = not display.has_more_to_do(checkpoint)
-                op.shown = timeline.advance(moment, metadata, files, children, is_last=is_last, has_lost=has_lost)
-            except Exception:  # A graph's values can be anything, and the checkpoint matters more than its picture.
+                self._move_to_parent(timeline, reader, parent)
+                view = self._views.build(reader, parent, checkpoint, values, encoded, timeline.view)
+                is_last = not display.has_node_due(checkpoint)
+                op.shown = timeline.advance(
+                    view, metadata, files, children, is_last=is_last, after_conflict=after_conflict
+                )
+                roots += [ref for ref in (op.shown.start, op.shown.step) if ref]
+            except Exception:  # A graph's values can be anything. Failing to show one must not lose the checkpoint.
                 logger.exception("Checkpoint %s of thread %r is stored, but not shown as a turn.", op.id, self._thread)
-                self.timeline = Timeline(self._setting, self._thread, self._namespace, self._outbox.add)
-        shown = filter(None, (op.shown.start, op.shown.step)) if op.shown else ()
-        placed = self._outbox.send(op, record.ref, *shown)
+                self.timeline = Timeline(self._settings, self._thread, self._namespace, self._outbox.add)
+        placed = self._outbox.send(op, *roots)
         if timeline:
             timeline.position = placed.position
-        self._weigh()
+        self._count_put()
         return placed.is_shown
+
+    def _encode(
+        self, checkpoint: Checkpoint, metadata: CheckpointMetadata, values: dict[str, Any], files: Captured | None
+    ) -> LangGraphCheckpoint:
+        header = {key: value for key, value in checkpoint.items() if key != "channel_values"}
+        delta_channels = metadata.get("counters_since_delta_snapshot") or ()
+        return LangGraphCheckpoint(
+            checkpoint=self.encoder.leaf(header, _HEADER_INLINE_UP_TO),
+            metadata=self.encoder.leaf(metadata, _HEADER_INLINE_UP_TO),
+            channels=[(name, self.encoder.put(value, (name,))) for name, value in values.items()],
+            replayed=[name for name in delta_channels if name not in values],
+            workspace=files.tree if files else None,
+            exclude=[pattern for note in files.fidelity for pattern in note.patterns] if files else [],
+        )
 
     def _emit(self, blob: Blob) -> None:
         if not self._outbox.is_rooted(blob.ref):
             self._outbox.add(blob)
             self._cache.add(blob)
 
-    def _weigh(self) -> None:
+    def _count_put(self) -> None:
         self._puts += 1
-        # Beside each fingerprint there is the message itself, and its readable form.
-        self.weight = _BYTES_A_LANE + _BYTES_A_PUT * self._puts + 3 * self.encoder.weight
+        # Three times, because for each of the encoder's fingerprints we also keep the message and its JSON form.
+        self.estimated_bytes = _BYTES_PER_WRITER + _BYTES_PER_PUT * self._puts + 3 * self.encoder.estimated_bytes
 
-    def _with_transcripts(self, reader: Reader, parent: str | None, checkpoint: Checkpoint) -> dict[str, Any]:
-        """A TranscriptChannel gives only its new entries. We store the whole list, which it also reads back."""
-        values, whole = checkpoint["channel_values"], {}
+    def _with_whole_transcripts(
+        self, reader: CheckpointReader, parent: str | None, checkpoint: Checkpoint
+    ) -> dict[str, Any]:
+        """The checkpoint's channel values, with the whole list for each TranscriptChannel.
+
+        Such a channel gives us only its new entries, and how many of the parent's it keeps. It can read a plain list.
+        """
+        values, transcripts = checkpoint["channel_values"], {}
         for name, value in values.items():
-            if isinstance(value, _TranscriptWrite | _TranscriptRef):
-                kept, entries = (value.base, value.entries) if isinstance(value, _TranscriptWrite) else (value.head, ())
-                if kept and self._transcripts[0] != parent:
-                    stored = reader.find(self._thread, self._namespace, parent) if parent else None
-                    self._transcripts = (parent, reader.load(stored).checkpoint["channel_values"] if stored else {})
-                if len(before := self._transcripts[1].get(name, [])[:kept]) < kept:
-                    raise Conflict("CHECKPOINT_NOT_FOUND", f"The checkpoint that {name!r} goes on from was deleted.")
-                whole[name] = before + [entry.value for entry in entries]
-        self._transcripts = (checkpoint["id"], whole)
-        return values | whole
+            if isinstance(value, _TranscriptWrite):
+                kept, added = value.base, [entry.value for entry in value.entries]
+            elif isinstance(value, _TranscriptRef):
+                kept, added = value.head, []
+            else:
+                continue
+            if kept and self._transcripts_from != parent:
+                stored = reader.find(self._thread, self._namespace, parent) if parent else None
+                self._transcripts = reader.load(stored).checkpoint["channel_values"] if stored else {}
+                self._transcripts_from = parent
+            earlier = self._transcripts.get(name, [])[:kept]
+            if len(earlier) < kept:
+                raise Conflict("CHECKPOINT_NOT_FOUND", f"The checkpoint that {name!r} goes on from was deleted.")
+            transcripts[name] = earlier + added
+        self._transcripts, self._transcripts_from = transcripts, checkpoint["id"]
+        return values | transcripts
 
-    def _stand_at(self, timeline: Timeline, reader: Reader, parent: str | None) -> None:
-        if timeline.moment.id == parent:
+    def _move_to_parent(self, timeline: Timeline, reader: CheckpointReader, parent: str | None) -> None:
+        """Load the parent checkpoint into the timeline, unless it is the one that we stored last."""
+        if timeline.view.id == parent:
             return
-        timeline.moment, timeline.position, timeline.files = NOTHING, ops.Position(), None
+        timeline.view, timeline.position, timeline.tree = EMPTY_VIEW, ops.Position(), None
         if parent and (stored := reader.find(self._thread, self._namespace, parent)):
             checkpoint, record = reader.load(stored).checkpoint, reader.record(stored)
-            timeline.moment = self._moment(reader, stored.parent, checkpoint, checkpoint["channel_values"], record)
-            timeline.position, timeline.files = stored.position, record.workspace
-
-    def _moment(
-        self,
-        reader: Reader,
-        parent: str | None,
-        checkpoint: Checkpoint,
-        values: dict[str, Any],
-        record: LangGraphCheckpoint,
-        before: Moment | None = None,
-    ) -> Moment:
-        """`before` is the parent's moment, and is given only for the checkpoint that was just encoded."""
-        values = {name: value.value if type(value) is _DeltaSnapshot else value for name, value in values.items()}
-        talk = display.conversation_channel(values, record.replayed)
-        state = {}
-        for name, part in record.channels:
-            if name == talk or not display.is_internal(name):
-                show = display.message_of if name == talk else display.shown
-                state[name] = self._show(name, values[name], part, show) if before else _shown(values[name], show)
-        messages = state.pop(talk, []) if talk else []
-        if talk and talk in record.replayed:
-            messages = self._replayed(reader, parent, talk, before)
-        return Moment.of(checkpoint, messages, state)
-
-    def _show(self, name: str, value: Any, part: Part, show: Callable[[Any], Any]) -> Any:
-        """Convert only what has changed since the last checkpoint."""
-        old = self._shown.get(name, _Shown())
-        if part == old.part:
-            return old.value
-        parts = self.encoder.item_parts((name,)) if type(value) is list else []
-        if not parts or len(parts) != len(value):
-            new = _Shown(_shown(value, show), part)
-        elif old.items and parts[: len(old.items)] == old.items:
-            new = _Shown(old.value + _shown(value[len(old.items) : len(parts)], show), part, parts)
-        else:
-            known = dict(zip(old.items, old.value, strict=True)) if old.items else {}
-            new = _Shown([known.get(key) or show(item) for key, item in zip(parts, value, strict=False)], part, parts)
-        self._shown[name] = new
-        return new.value
-
-    def _replayed(self, reader: Reader, parent: str | None, channel: str, before: Moment | None) -> list[display.Json]:
-        if before and before.id and (stored := reader.find(self._thread, self._namespace, parent)):
-            messages, writes = before.messages, reader.writes_to(stored, channel)
-        else:
-            history = reader.replay(self._thread, self._namespace, parent, [channel])[channel]
-            seed: Any = history.get("seed", [])
-            messages = display.with_writes([], [seed.value if type(seed) is _DeltaSnapshot else seed])
-            writes = [value for _task, _channel, value in history["writes"]]
-        return display.with_writes(messages, writes)
-
-
-def _shown(value: Any, show: Callable[[Any], Any]) -> Any:
-    return list(map(show, value)) if type(value) is list else show(value)
-
-
-class NamespaceWriters:
-    """The lanes that were used last, within a budget of memory. Two lanes of one namespace do no harm."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._lanes: OrderedDict[tuple[str, str], tuple[NamespaceWriter, int]] = OrderedDict()
-        self._weight = 0
-
-    def __contains__(self, key: tuple[str, str]) -> bool:
-        return key in self._lanes
-
-    @contextmanager
-    def using(self, key: tuple[str, str], new: Callable[[], NamespaceWriter]) -> Iterator[NamespaceWriter]:
-        """Hold a lane. One whose block raises is forgotten, since it may remember what was never stored."""
-        while True:
-            with self._lock:
-                lane = self._lanes[key][0] if key in self._lanes else new()
-                self._keep(key, lane)
-            with lane.lock:
-                if not lane.weight:  # Spoilt while we waited.
-                    continue
-                try:
-                    yield lane
-                except BaseException:
-                    self.spoil(key, lane)
-                    raise
-            with self._lock:
-                if self._lanes.get(key, (None,))[0] is lane:
-                    self._keep(key, lane)
-            return
-
-    def spoil(self, key: tuple[str, str], lane: NamespaceWriter) -> None:
-        with self._lock:
-            lane.weight = 0
-            self._drop(key)
-
-    def forget(self, is_gone: Callable[[str], bool]) -> None:
-        """Drop the lanes of some threads."""
-        with self._lock:
-            for key in [key for key in self._lanes if is_gone(key[0])]:
-                self._drop(key)
-
-    def _keep(self, key: tuple[str, str], lane: NamespaceWriter) -> None:
-        self._drop(key)
-        self._lanes[key] = (lane, weight := lane.weight)
-        self._weight += weight
-        while self._weight > _BUDGET and len(self._lanes) > 4:
-            self._drop(next(iter(self._lanes)))
-
-    def _drop(self, key: tuple[str, str]) -> None:
-        self._weight -= self._lanes.pop(key, (None, 0))[1]
+            timeline.view = self._views.build(reader, stored.parent, checkpoint, checkpoint["channel_values"], record)
+            timeline.position, timeline.tree = stored.position, record.workspace

@@ -1,6 +1,7 @@
-"""Reading checkpoints back in LangGraph's shapes."""
+"""Reading stored checkpoints and writes back as LangGraph's own types."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -13,12 +14,12 @@ from sciencediscovery.langgraph.decoding import Decoder, ObjectCache
 from sciencediscovery.protocol.backend import Backend
 from sciencediscovery.protocol.checkpoints import FindCheckpoints, GetAncestry, StoredCheckpoint
 
-_KEPT = "".join(chr(code) for code in range(32, 127) if chr(code) != "%")
+_UNESCAPED = "".join(chr(code) for code in range(32, 127) if chr(code) != "%")
 
 
 def escaped(name: object) -> str:
     """Any thread id or namespace, as text that every database can hold."""
-    return quote(str(name), safe=_KEPT, errors="surrogatepass")
+    return quote(str(name), safe=_UNESCAPED, errors="surrogatepass")
 
 
 def config_of(stored: StoredCheckpoint, checkpoint: str) -> RunnableConfig:
@@ -26,7 +27,7 @@ def config_of(stored: StoredCheckpoint, checkpoint: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint}}
 
 
-class Reader:
+class CheckpointReader:
     def __init__(self, backend: Backend, serde: SerializerProtocol, cache: ObjectCache) -> None:
         self._backend = backend
         self._serde = serde
@@ -36,7 +37,7 @@ class Reader:
         return Decoder(self._serde, self._cache)
 
     def find(self, thread: str, namespace: str, checkpoint: str | None) -> StoredCheckpoint | None:
-        """By default, the latest."""
+        """The checkpoint with that id, or the namespace's latest if `checkpoint` is None."""
         query = FindCheckpoints(escaped(thread), escaped(namespace), checkpoint or None, limit=1)
         return next(iter(self._backend.call(query).results), None)
 
@@ -44,10 +45,14 @@ class Reader:
         return self.decoder().records([stored.record], LangGraphCheckpoint)[0]
 
     def load(self, stored: StoredCheckpoint, decoder: Decoder | None = None) -> CheckpointTuple:
-        decoder, record, writes = decoder or self.decoder(), self.record(stored), self._writes(stored)
+        decoder = decoder or self.decoder()
+        record, writes = self.record(stored), self._writes(stored)
         names = [name for name, _part in record.channels]
+        channel_parts = [part for _name, part in record.channels]
+        write_parts = [part for _task, _channel, part in writes]
+        # One call for all of them, so that their objects are fetched together.
         checkpoint, metadata, *values = decoder.load_many(
-            [record.checkpoint, record.metadata, *(part for *_rest, part in [*record.channels, *writes])]
+            [record.checkpoint, record.metadata, *channel_parts, *write_parts]
         )
         return CheckpointTuple(
             config_of(stored, stored.id),
@@ -58,7 +63,10 @@ class Reader:
         )
 
     def matching(self, query: FindCheckpoints, wanted: Mapping[str, Any]) -> Iterator[StoredCheckpoint]:
-        """Those whose metadata has each of the `wanted` values. Only the serialiser can read it, so we look here."""
+        """The checkpoints that `query` finds, and whose metadata has each of the `wanted` values.
+
+        The store cannot do this filtering, because only the serialiser can read the metadata.
+        """
         while True:
             page, decoder = self._backend.call(query), self.decoder()
             found = decoder.records([stored.record for stored in page.results], LangGraphCheckpoint)
@@ -69,29 +77,40 @@ class Reader:
                 return
             query.cursor, query.limit = page.next, min(query.limit * 4, 1_000)
 
-    def replay(
+    def delta_history(
         self, thread: str, namespace: str, parent: str | None, channels: Sequence[str]
     ) -> dict[str, DeltaChannelHistory]:
-        """For a child of `parent`, each channel's last stored value and the writes since."""
-        query = GetAncestry(escaped(thread), escaped(namespace), parent or "", list(channels))
-        chain, decoder = self._backend.call(query) if parent and channels else [], self.decoder()
-        found = decoder.records([stored.record for stored in chain], LangGraphCheckpoint)
-        decoder.records([ref for stored in chain for ref in stored.writes], LangGraphWrites)  # In one request.
-        steps = [(dict(record.channels), self._writes(stored)) for stored, record in zip(chain, found, strict=True)]
+        """What rebuilds each DeltaChannel in a child of `parent`: its last stored value, and the writes since."""
+        ancestors: list[StoredCheckpoint] = []  # Newest first.
+        if parent and channels:
+            ancestors = self._backend.call(GetAncestry(escaped(thread), escaped(namespace), parent, list(channels)))
+        decoder = self.decoder()
+        found = decoder.records([stored.record for stored in ancestors], LangGraphCheckpoint)
+        # This brings all their writes into the cache with one request.
+        decoder.records([ref for stored in ancestors for ref in stored.writes], LangGraphWrites)
+        parts_at = [dict(record.channels) for record in found]
+        writes_at = [self._writes(stored) for stored in ancestors]
+
         histories: dict[str, DeltaChannelHistory] = {}
         for channel in channels:
-            end = next((index for index, (values, _writes) in enumerate(steps) if channel in values), len(steps))
-            writes = [write for _values, step in reversed(steps[: end + 1]) for write in step if write[1] == channel]
-            histories[channel] = {"writes": _with_values(writes, decoder.load_many([part for *_, part in writes]))}
-            if end < len(steps):
-                [histories[channel]["seed"]] = decoder.load_many([steps[end][0][channel]])
+            seed_at = next((index for index, parts in enumerate(parts_at) if channel in parts), len(ancestors))
+            since_seed = chain.from_iterable(reversed(writes_at[: seed_at + 1]))
+            writes = [(task, name, part) for task, name, part in since_seed if name == channel]
+            values = decoder.load_many([part for _task, _name, part in writes])
+            histories[channel] = {"writes": _with_values(writes, values)}
+            if seed_at < len(ancestors):
+                [histories[channel]["seed"]] = decoder.load_many([parts_at[seed_at][channel]])
         return histories
 
     def writes_to(self, stored: StoredCheckpoint, channel: str) -> list[Any]:
         return self.decoder().load_many([part for _task, name, part in self._writes(stored) if name == channel])
 
     def _writes(self, stored: StoredCheckpoint) -> list[tuple[str, str, Written]]:
-        """In the order in which a step applies them. A task's first write stands, but its last error or interrupt."""
+        """The task, channel and part of each of a checkpoint's writes, in the order in which LangGraph applies them.
+
+        If a task wrote to the same index twice, the first write counts. For the negative indexes, which LangGraph gives
+        to errors and interrupts, the last one counts.
+        """
         kept: dict[tuple[str, int], tuple[str, str, int, str, Written]] = {}
         for record in self.decoder().records(stored.writes, LangGraphWrites):
             for index, channel, part in record.writes:

@@ -26,11 +26,12 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from cas import limits
 from cas.errors import Error, Invalid, NotFound
 from sciencediscovery.langgraph.decoding import ObjectCache
-from sciencediscovery.langgraph.display import has_more_to_do
+from sciencediscovery.langgraph.display import has_node_due
 from sciencediscovery.langgraph.files import Snapshots, StampedVersion
-from sciencediscovery.langgraph.namespace_writer import NamespaceWriter, NamespaceWriters
-from sciencediscovery.langgraph.reader import Reader, escaped
-from sciencediscovery.langgraph.timeline import Setting
+from sciencediscovery.langgraph.namespace_writer import NamespaceWriter
+from sciencediscovery.langgraph.reader import CheckpointReader, escaped
+from sciencediscovery.langgraph.timeline import RunSettings
+from sciencediscovery.langgraph.writer_cache import WriterCache
 from sciencediscovery.protocol import checkpoints as ops
 from sciencediscovery.recording.run_state import Child
 from sciencediscovery.recording.workspaces import Directory, PathLike
@@ -39,14 +40,17 @@ from sciencediscovery.sdk.project import Project
 from versioning.records.jsontext import printable
 
 _TRIES = 4
-_STEPS_WITH_CHILDREN = 1_000
+_MOST_STEPS_WITH_CHILDREN = 1_000
 
 
 class Checkpointer(BaseCheckpointSaver[int]):
-    """Keeps a graph's threads in a project. One serves any number of graphs, threads and event loops.
+    """Stores LangGraph's checkpoints in a project. One instance serves any number of graphs, threads and event loops.
 
-    With `workspace`, each checkpoint also holds that folder's files, less `exclude`. Threads are shown as runs of
-    `agent`. Runs are plain text, so with a serialiser that may encrypt they are made only if `runs` is true.
+    With `workspace`, each checkpoint also holds a snapshot of that folder. `exclude` and `trust_stat` are as for
+    `Project.start_run`.
+
+    With `runs`, each thread is also shown as a run of `agent`. Runs are plain text even if `serde` encrypts, so `runs`
+    is on by default only with LangGraph's `JsonPlusSerializer`.
     """
 
     def __init__(
@@ -65,11 +69,12 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._runs = isinstance(self.serde, JsonPlusSerializer) if runs is None else runs
         if not 0 < len(agent) <= limits.NAME_CHARACTERS or " ".join(printable(agent).split()) != agent:
             raise Invalid("INVALID_NAME", f"An agent's name is one line of 1 to {limits.NAME_CHARACTERS} characters.")
-        self._setting = Setting(project.backend, agent, harness_build(None), project.secrets)
+        self._settings = RunSettings(project.backend, agent, harness_build(None), project.secrets)
         self._snapshots = None if workspace is None else Snapshots(project, workspace, exclude, trust_stat=trust_stat)
         self._cache = ObjectCache(project.backend)
-        self._lanes = NamespaceWriters()
-        # The subgraphs of steps in progress, by thread, namespace and the checkpoint that the step began at.
+        self._writers = WriterCache()
+        # The runs of subgraphs, until the step that called them is stored and links them as subagents.
+        # The key is that step's thread and namespace, and the id of the checkpoint that it began at.
         self._children: dict[tuple[str, str, str | None], dict[str, Child]] = {}
         self._children_lock = threading.Lock()
 
@@ -77,11 +82,13 @@ class Checkpointer(BaseCheckpointSaver[int]):
         key, reader = _key(config), self._reader
         if not (stored := reader.find(*key, get_checkpoint_id(config))):
             return None
-        found = reader.load(stored, decoder := reader.decoder())
-        if isinstance(self.serde, EncryptedSerializer) and key not in self._lanes:
-            with self._lane(key) as lane:
+        decoder = reader.decoder()
+        found = reader.load(stored, decoder)
+        # Encryption gives other bytes each time. Unless a new writer learns the stored parts, it stores them all again.
+        if isinstance(self.serde, EncryptedSerializer) and key not in self._writers:
+            with self._writer(key) as writer:
                 for items, parts in decoder.lists:
-                    lane.encoder.learn(items, parts)
+                    writer.encoder.learn(items, parts)
         return found
 
     def list(
@@ -92,14 +99,20 @@ class Checkpointer(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        given, reader = config.get("configurable", {}) if config else {}, self._reader
-        thread, namespace = (
-            None if given.get(name) is None else escaped(given[name]) for name in ("thread_id", "checkpoint_ns")
-        )
-        query = ops.FindCheckpoints(thread, namespace, given.get("checkpoint_id") or None)
-        query.before = (get_checkpoint_id(before) or None) if before else None
-        query.limit = max(1, min(limit or 64, 1_000))
-        return map(reader.load, islice(reader.matching(query, filter or {}), None if limit is None else max(limit, 0)))
+        given = config.get("configurable", {}) if config else {}
+        query = ops.FindCheckpoints(id=given.get("checkpoint_id") or None)
+        if given.get("thread_id") is not None:
+            query.thread = escaped(given["thread_id"])
+        if given.get("checkpoint_ns") is not None:
+            query.namespace = escaped(given["checkpoint_ns"])
+        if before:
+            query.before = get_checkpoint_id(before) or None
+        query.limit = max(1, min(limit or 64, 1_000))  # The size of the first page.
+        reader = self._reader
+        found = reader.matching(query, filter or {})
+        if limit is not None:
+            found = islice(found, max(limit, 0))
+        return map(reader.load, found)
 
     def put(
         self,
@@ -114,44 +127,50 @@ class Checkpointer(BaseCheckpointSaver[int]):
         files = max(stamped).files if stamped else None
         with self._children_lock:
             children = builtins.list(self._children.pop((*key, parent), {}).values())
-        has_lost = False
+        after_conflict = False
         for tries in range(1, _TRIES + 1):
-            files = files or (self._snapshots.take() if self._snapshots else None)
+            if self._snapshots and not files:
+                files = self._snapshots.take()
             try:
-                with self._lane(key) as lane:
-                    if lane.put(self._reader, parent, checkpoint, metadata, files, children, has_lost=has_lost):
-                        self._tell_parent(key, lane, checkpoint, metadata)
+                with self._writer(key) as writer:
+                    if writer.put(
+                        self._reader, parent, checkpoint, metadata, files, children, after_conflict=after_conflict
+                    ):
+                        self._note_subgraph_run(key, writer, checkpoint, metadata)
                         break
-                    self._lanes.spoil(key, lane)
-                    has_lost = True
+                    self._writers.discard(key, writer)
+                    after_conflict = True
             except Error as error:
-                # What we thought stored has been collected, so start afresh.
                 if error.code not in ("MISSING_DEPENDENCY", "OBJECT_NOT_FOUND") or tries == _TRIES:
                     raise
+                # An object that we took for stored has been collected. The next try has a new writer, and links no
+                # subgraphs, whose runs may be gone. If that fails too, we also take a new snapshot.
                 children = []
                 if self._snapshots and tries > 1:
                     self._snapshots.forget()
                     files = None
-        given = config["configurable"]["thread_id"]
-        return {"configurable": {"thread_id": given, "checkpoint_ns": key[1], "checkpoint_id": checkpoint["id"]}}
+        thread_id = config["configurable"]["thread_id"]  # As it was given, which may not be as a string.
+        return {"configurable": {"thread_id": thread_id, "checkpoint_ns": key[1], "checkpoint_id": checkpoint["id"]}}
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        for is_last_try in (False, True):
-            try:
-                with self._lane(_key(config)) as lane:
-                    return lane.put_writes(config["configurable"]["checkpoint_id"], writes, str(task_id), task_path)
-            except Error as error:
-                if error.code != "MISSING_DEPENDENCY" or is_last_try:
-                    raise
-        return None
+        def store() -> None:
+            with self._writer(_key(config)) as writer:
+                writer.put_writes(config["configurable"]["checkpoint_id"], writes, str(task_id), task_path)
+
+        try:
+            store()
+        except Error as error:
+            if error.code != "MISSING_DEPENDENCY":
+                raise
+            store()  # An object has been collected. The failed writer was discarded, and a new one sends it again.
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         stored = self._reader.find(*_key(config), get_checkpoint_id(config)) if channels else None
-        return self._reader.replay(*_key(config), stored.parent if stored else None, channels)
+        return self._reader.delta_history(*_key(config), stored.parent if stored else None, channels)
 
     def get_next_version(self, current: Any, channel: None = None) -> Any:
         if isinstance(current, str):  # A thread that was copied here from another saver.
@@ -163,30 +182,36 @@ class Checkpointer(BaseCheckpointSaver[int]):
         return version
 
     def restore_workspace(self, config: RunnableConfig, directory: PathLike) -> builtins.list[str]:
-        """Bring back the files of a checkpoint, or of a thread's latest. Nothing in `directory` is overwritten.
+        """Write a checkpoint's files into `directory`, overwriting nothing.
 
-        Returns the patterns of what the checkpoint left out: `exclude`, and paths that would not keep still.
+        If `config` names only a thread, its latest checkpoint is used. Returns the patterns of what the snapshot left
+        out: those in `exclude`, and any path that kept changing while the snapshot was taken.
         """
         if not (stored := self._reader.find(*_key(config), get_checkpoint_id(config))):
             raise NotFound("CHECKPOINT_NOT_FOUND", f"Thread {_key(config)[0]!r} has no such checkpoint.")
-        if not (record := self._reader.record(stored)).workspace:
+        record = self._reader.record(stored)
+        if not record.workspace:
             raise Invalid("NO_WORKSPACE", f"Checkpoint {stored.id} holds no files. Give the checkpointer a workspace.")
         Directory(self.project, directory, exclude=record.exclude).restore(record.workspace)
         return record.exclude
 
     def turn_of(self, config: RunnableConfig) -> tuple[str, int | None] | None:
-        """The run that shows a checkpoint, and the last turn that led up to it if any did."""
+        """The id of the run that shows a checkpoint, and the number of the last turn before or at that checkpoint.
+
+        The turn is None if the run had none yet. The result is None if there is no such checkpoint, or no run shows it.
+        """
         stored = self._reader.find(*_key(config), get_checkpoint_id(config))
         if not (stored and stored.position.run):
             return None
-        return stored.position.run, stored.position.turns - 1 if stored.position.turns else None
+        last_turn = stored.position.turns - 1 if stored.position.turns else None
+        return stored.position.run, last_turn
 
     def delete_thread(self, thread_id: str) -> None:
         self.prune([thread_id], strategy="delete")
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
-        self.project.backend.call(ops.DeleteInvocations([escaped(name) for name in _many(run_ids)]))
-        self._lanes.forget(lambda _thread: True)
+        self.project.backend.call(ops.DeleteInvocations([escaped(name) for name in _as_set(run_ids)]))
+        self._writers.forget(lambda _thread: True)
 
     def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
         self.project.backend.call(ops.CopyThread(escaped(source_thread_id), escaped(target_thread_id)))
@@ -194,9 +219,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         if strategy not in ("keep_latest", "delete"):
             raise Invalid("INVALID_REQUEST", f"The strategy is 'keep_latest' or 'delete', not {strategy!r}.")
-        threads = _many(thread_ids)
+        threads = _as_set(thread_ids)
         self.project.backend.call(ops.PruneThreads([escaped(name) for name in threads], strategy == "keep_latest"))
-        self._lanes.forget(threads.__contains__)
+        self._writers.forget(lambda thread: thread in threads)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         return await asyncio.to_thread(self.get_tuple, config)
@@ -245,26 +270,31 @@ class Checkpointer(BaseCheckpointSaver[int]):
         await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
 
     @property
-    def _reader(self) -> Reader:
-        """Made anew, since LangGraph copies a checkpointer to give it a stricter serialiser."""
-        return Reader(self.project.backend, self.serde, self._cache)
+    def _reader(self) -> CheckpointReader:
+        """Not cached, because LangGraph may copy this checkpointer and give the copy a stricter serialiser."""
+        return CheckpointReader(self.project.backend, self.serde, self._cache)
 
-    def _lane(self, key: tuple[str, str]) -> AbstractContextManager[NamespaceWriter]:
-        return self._lanes.using(
-            key, lambda: NamespaceWriter(self._setting, self.serde, self._cache, *key, runs=self._runs)
+    def _writer(self, key: tuple[str, str]) -> AbstractContextManager[NamespaceWriter]:
+        return self._writers.using(
+            key, lambda: NamespaceWriter(self._settings, self.serde, self._cache, *key, runs=self._runs)
         )
 
-    def _tell_parent(self, key: tuple[str, str], lane: NamespaceWriter, checkpoint: Checkpoint, metadata: Any) -> None:
-        """Have the step that runs this subgraph link its run."""
-        parents = metadata.get("parents")
-        if not (lane.timeline and key[1] and isinstance(parents, dict)):
+    def _note_subgraph_run(
+        self, key: tuple[str, str], writer: NamespaceWriter, checkpoint: Checkpoint, metadata: Any
+    ) -> None:
+        """If this checkpoint is a subgraph's, note its run for the step that called the subgraph."""
+        thread, namespace = key
+        parents = metadata.get("parents")  # The current checkpoint of each enclosing namespace.
+        if not (writer.timeline and namespace and isinstance(parents, dict)):
             return
-        outer = max((name for name in parents if name != key[1]), key=len, default=None)
-        child = lane.timeline.as_child("running" if has_more_to_do(checkpoint) else "completed")
+        # The nearest enclosing namespace has the longest name.
+        outer = max((name for name in parents if name != namespace), key=len, default=None)
+        child = writer.timeline.as_child("running" if has_node_due(checkpoint) else "completed")
         if child and outer is not None:
             with self._children_lock:
-                self._children.setdefault((key[0], outer, parents[outer]), {})[child.id] = child
-                if len(self._children) > _STEPS_WITH_CHILDREN:  # Some steps fail, or wait for ever.
+                self._children.setdefault((thread, outer, parents[outer]), {})[child.id] = child
+                # A step that fails or is never resumed leaves its entry behind, so drop the oldest.
+                if len(self._children) > _MOST_STEPS_WITH_CHILDREN:
                     del self._children[next(iter(self._children))]
 
 
@@ -275,6 +305,6 @@ def _key(config: RunnableConfig) -> tuple[str, str]:
     return str(given["thread_id"]), given.get("checkpoint_ns") or ""
 
 
-def _many(names: Sequence[Any]) -> set[str]:
-    """One name is not a sequence of its letters, each of which might be a thread."""
+def _as_set(names: Sequence[Any]) -> set[str]:
+    """A string counts as one name. Taken as a sequence, it would delete the threads named after its letters."""
     return {names} if isinstance(names, str) else set(map(str, names))

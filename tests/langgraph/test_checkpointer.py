@@ -18,7 +18,7 @@ from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.types import Command, Send, interrupt
 
 import sciencediscovery as sd
-from sciencediscovery.langgraph import Checkpointer, namespace_writer
+from sciencediscovery.langgraph import Checkpointer, writer_cache
 from tests.support import graphs
 from tests.support.graphs import CHAT, chain, delta_chat, echo, experiment, put, said, say, size, thread, values_of
 from tests.support.harness import ROOT, environment
@@ -240,9 +240,9 @@ def test_another_projects_threads_are_absent(server, project_name):
 
 
 def test_memory_is_bounded_however_many_threads_there_are(local, monkeypatch):
-    monkeypatch.setattr(namespace_writer, "_BUDGET", 2_000_000)
+    monkeypatch.setattr(writer_cache, "_BUDGET", 2_000_000)
     graph = echo(saver := Checkpointer(local))
     for index in range(20):
         say(graph, "one", thread(index))
-    assert len(saver._lanes._lanes) < 8
+    assert len(saver._writers._entries) < 8
     assert say(graph, "two", thread(0)) == said(local, "0") == ["one", "re: one", "two", "re: two"]
