@@ -14,13 +14,15 @@ from cas.system.durability import sync_directory
 
 @contextmanager
 def building(destination: Path) -> Iterator[Path]:
-    """Where to build a file or folder. If the block succeeds, that becomes `destination`, durably.
+    """Yield a temporary path at which to build a file or folder. If the block succeeds, sync it and move it into place.
 
-    An empty folder gives way to a folder, and a file with the same bytes stays. Anything else there is a refusal.
+    A folder may replace an empty folder, and an existing file with the same bytes is left as it is. If anything else is
+    at `destination`, this raises `DESTINATION_EXISTS`.
     """
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=destination.parent) as folder:
-        yield (partial := Path(folder, "partial"))
+        partial = Path(folder, "partial")
+        yield partial
         if partial.is_file() and destination.is_file() and filecmp.cmp(partial, destination, shallow=False):
             return
         require_free(destination, for_folder=partial.is_dir())
@@ -35,5 +37,8 @@ def building(destination: Path) -> Iterator[Path]:
 
 
 def require_free(destination: Path, *, for_folder: bool = False) -> None:
-    if os.path.lexists(destination) and not (for_folder and destination.is_dir() and not any(destination.iterdir())):
+    """Raise if something is at `destination`. With `for_folder`, an empty folder may be there."""
+    if for_folder and destination.is_dir() and not any(destination.iterdir()):
+        return
+    if os.path.lexists(destination):
         raise Conflict("DESTINATION_EXISTS", f"{shown(destination)} exists. Remove it, or export to another name.")

@@ -143,7 +143,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
             except Error as error:
                 if error.code not in ("MISSING_DEPENDENCY", "OBJECT_NOT_FOUND") or tries == _TRIES:
                     raise
-                # An object that we took for stored has been collected. The next try has a new writer, and links no
+                # An object that we had stored has been collected since. The next try has a new writer, and links no
                 # subgraphs, whose runs may be gone. If that fails too, we also take a new snapshot.
                 children = []
                 if self._snapshots and tries > 1:

@@ -35,7 +35,7 @@ class WriterCache:
     def using(self, key: Key, create: Callable[[], NamespaceWriter]) -> Iterator[NamespaceWriter]:
         """Lock the writer of a namespace, creating it if there is none.
 
-        If the block raises, the writer is discarded: it may take objects for stored that never were.
+        If the block raises, the writer is discarded: it may believe that objects are stored which never were.
         """
         while True:
             with self._lock:

@@ -1,4 +1,4 @@
-"""The two ends of moving runs between stores."""
+"""The store's part of an OCI export and import: listing a run's contents, and making runs from such a list."""
 
 from sciencediscovery.exchange.oci import contents
 from sciencediscovery.protocol import exchange as ops
@@ -13,6 +13,9 @@ def get_contents(op: ops.GetContents, caller: Caller) -> ops.Contents:
 
 @handles
 def commit_import(op: ops.CommitImport, caller: Caller) -> ops.ImportedRuns:
-    outcomes = (contents.compare if op.dry_run else contents.install)(caller.project, op.contents)
+    if op.dry_run:
+        outcomes = contents.compare(caller.project, op.contents)
+    else:
+        outcomes = contents.install(caller.project, op.contents)
     first, *subagents = outcomes
     return ops.ImportedRuns([first], subagents, outcomes)

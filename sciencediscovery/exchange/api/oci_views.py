@@ -1,5 +1,6 @@
 """Runs as tar archives of OCI layouts, for clients without the SDK. Both directions pass through a temporary file."""
 
+import os
 import tempfile
 from contextlib import ExitStack
 
@@ -46,13 +47,13 @@ class ExportView(Endpoint):
         """Download a run with its subagents, artifacts and evaluations, as a tar archive of an OCI image layout."""
         self.caller.require(Role.READER)
         query = parse(_ExportQuery, request.query_params.dict() | {"run": run}, strict=False)
-        known = None if query.allow_secrets else Masker(environment=False)
+        masker = None if query.allow_secrets else Masker(environment=False)
         with ExitStack() as on_failure:
             archive = on_failure.enter_context(tempfile.TemporaryFile(dir=settings.DATA_DIR))
-            export_layout(self.caller, run, TarSink(archive), known=known, progress=lambda _text: None)
-            size = archive.seek(0, 2)
+            export_layout(self.caller, run, TarSink(archive), masker=masker, progress=lambda _text: None)
+            size = archive.seek(0, os.SEEK_END)
             archive.seek(0)
-            on_failure.pop_all()  # The response closes it.
+            on_failure.pop_all()  # From here on, the response closes the file.
         response = as_download(FileResponse(archive), size, f"{run}.tar")
         response["Content-Type"] = _TAR
         return response

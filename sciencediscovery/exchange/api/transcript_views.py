@@ -30,7 +30,7 @@ class TranscriptView(Endpoint):
         """Import the runs of an ATIF, OpenAI or Anthropic transcript, in JSON or JSON Lines. It has no side files."""
         self.caller.require(Role.WRITER)
         content = whole_body(request)
-        name, agent = name_of(request.query_params.get("name")) or "transcript", request.query_params.get("agent")
-        return json_response(
-            msgspec.to_builtins(import_bytes(self.caller, self.caller.masker, content, name, agent=agent))
-        )
+        name = name_of(request.query_params.get("name")) or "transcript"
+        agent = request.query_params.get("agent")
+        imported = import_bytes(self.caller, self.caller.masker, content, name, agent=agent)
+        return json_response(msgspec.to_builtins(imported))

@@ -1,4 +1,4 @@
-"""Runs in other formats."""
+"""Finishing the import of a transcript, and exporting a run as ATIF."""
 
 from typing import Any
 

@@ -26,7 +26,7 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueErro
 
 
 def write(source: ObjectSource, manifest: dict[str, Any], destination: str | os.PathLike[str]) -> None:
-    """The same manifest gives the same bytes. The file appears whole, and never replaces one that differs."""
+    """Write a bundle, whole or not at all. The same manifest gives the same bytes. No other file is replaced."""
     report, entries = manifests.check(manifest)
     report.require_valid()
     with file_errors(), building(Path(destination)) as partial, zipfile.ZipFile(partial, "w") as archive:
@@ -38,14 +38,16 @@ def write(source: ObjectSource, manifest: dict[str, Any], destination: str | os.
 
 
 def _member(name: str, size: int) -> zipfile.ZipInfo:
-    member = zipfile.ZipInfo(name)  # Dated 1980 and not compressed, so neither clock nor zlib shows in the bytes.
-    member.external_attr, member.file_size = (stat.S_IFREG | 0o644) << 16, size
+    # By default it is dated 1980 and not compressed, so the bytes depend on neither the clock nor the version of zlib.
+    member = zipfile.ZipInfo(name)
+    member.external_attr = (stat.S_IFREG | 0o644) << 16
+    member.file_size = size
     return member
 
 
 @dataclass
-class _Content:
-    """Read afresh for each try at sending it."""
+class _MemberContent:
+    """The bytes of a file in the archive. Each iteration reads them from the start, so a request can be retried."""
 
     archive: zipfile.ZipFile
     name: str
@@ -57,7 +59,7 @@ class _Content:
 
 
 class Bundle:
-    """Opening one checks all of it, and puts every finding in `report`. Nothing is ever extracted."""
+    """An open bundle. Opening checks the whole file, and puts every finding in `report`. Nothing is extracted."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.report = Report()
@@ -69,7 +71,7 @@ class Bundle:
         try:
             self._archive = archive = zipfile.ZipFile(path)
             limits.check(archive.getinfo(MANIFEST).file_size, limits.JSON_BODY_BYTES, "Bytes in a manifest")
-            self.manifest = jsontext.parse(b"".join(_Content(archive, MANIFEST)), MANIFEST)
+            self.manifest = jsontext.parse(b"".join(_MemberContent(archive, MANIFEST)), MANIFEST)
         except KeyError:
             self.report.add("invalid-manifest", f"{shown(path)} holds no {MANIFEST}.")
         except Error as error:
@@ -101,13 +103,12 @@ class Bundle:
         elif (size := archive.getinfo(name).file_size) != entry.size_bytes:
             self.report.add("artifact-size-mismatch", f"{name} has {size:,} bytes, not {entry.size_bytes:,}.", path)
         else:
-            content = _Content(archive, name)
+            content = _MemberContent(archive, name)
             try:
-                Blob(entry.content, verified(entry.content, content, _other_digest)).drain()
+                Blob(entry.content, verified(entry.content, content, _digest_mismatch)).drain()
             except (Error, *_UNREADABLE) as error:
-                self.report.add(
-                    "checksum-mismatch", f"{name} is damaged: {error.args[-1] if error.args else 'cut'}.", path
-                )
+                cause = error.args[-1] if error.args else "cut"
+                self.report.add("checksum-mismatch", f"{name} is damaged: {cause}.", path)
             else:
                 self.blobs.append(Blob(entry.content, content))
 
@@ -119,7 +120,7 @@ class Bundle:
             self._archive.close()
 
 
-def _other_digest(ref: Ref, digest: str, size: int) -> Error:
+def _digest_mismatch(ref: Ref, digest: str, size: int) -> Error:
     return Invalid("DIGEST_MISMATCH", f"it hashes to {digest}, not {ref.digest}")
 
 

@@ -37,10 +37,12 @@ class Report(msgspec.Struct):
         self.is_valid = False
 
     def require_valid(self) -> str:
-        """Returns the manifest's digest."""
+        """Raise if there is any error. Otherwise return the manifest's digest."""
         if self.errors:
             first, more = self.errors[0], len(self.errors) - 1
-            message = f"{first.category}: {first.message}" + f" `bundle verify` lists {more:,} more." * bool(more)
+            message = f"{first.category}: {first.message}"
+            if more:
+                message += f" `bundle verify` lists {more:,} more."
             raise Invalid("INVALID_BUNDLE", message, errors=msgspec.to_builtins(self.errors))
         return str(self.manifest_digest)
 
@@ -51,7 +53,7 @@ def location(entry: ArtifactVersion) -> str:
 
 
 def build(entries: Iterable[ArtifactVersion]) -> dict[str, Any]:
-    """The same versions always give the same manifest: it holds no time, author or order of its own."""
+    """The same versions always give the same manifest: it is sorted, and names no time or author of the export."""
     body = {
         "manifest_identity": _IDENTITY,
         "artifacts": msgspec.to_builtins(sorted(entries, key=_order)),
@@ -62,21 +64,22 @@ def build(entries: Iterable[ArtifactVersion]) -> dict[str, Any]:
 
 
 def check(manifest: Any) -> tuple[Report, list[ArtifactVersion]]:
-    """The faults of a manifest, and those of its entries that are sound enough to have their bytes checked."""
+    """Returns a report of the manifest's faults, and the entries that are well-formed, whose bytes can be checked."""
     report = Report()
     if not isinstance(manifest, dict):
         report.add("invalid-manifest", "The manifest is not a JSON object.")
         return report, []
     _check_sections(manifest, report)
     _check_digest(manifest, report)
-    if not isinstance(listed := manifest.get("artifacts", []), list):
+    listed = manifest.get("artifacts", [])
+    if not isinstance(listed, list):
         report.add("invalid-manifest", "`artifacts` is not a list.")
         return report, []
     limits.check(len(listed), descriptors.BUNDLE_VERSIONS, "Versions in a bundle")
-    entries = [entry for item in listed if (entry := _entry(item, report))]
+    entries = [entry for item in listed if (entry := _checked_entry(item, report))]
     if entries != sorted(entries, key=_order):
         report.add("invalid-manifest", "`artifacts` is not sorted by path and version.")
-    _check_together(entries, report)
+    _check_across_entries(entries, report)
     return report, entries
 
 
@@ -114,23 +117,27 @@ def _check_digest(manifest: dict[str, Any], report: Report) -> None:
         report.add("stale-manifest-digest", f"The manifest says {stated}, but hashes to {report.manifest_digest}.")
 
 
-def _entry(item: Any, report: Report) -> ArtifactVersion | None:
-    if not isinstance(item, dict) or not isinstance(path := item.get("logical_path"), str):
+def _checked_entry(item: Any, report: Report) -> ArtifactVersion | None:
+    """The entry, or None after adding its faults to `report`."""
+    path = item.get("logical_path") if isinstance(item, dict) else None
+    if not isinstance(path, str):
         report.add("invalid-manifest", f"The entry {item!r:.100} has no `logical_path`.")
         return None
-    faults = len(report.errors)
+    errors_before = len(report.errors)
+    digest, size = item.get("raw_byte_digest"), item.get("size_bytes")
+    schema = (item.get("schema_id"), item.get("schema_version"))
     try:
         if descriptors.logical_path(path) != path:
             report.add("invalid-artifact-path", f"{path!r} begins or ends with a space.", path)
     except Error as error:
         report.add("invalid-artifact-path", error.message, path)
-    if not _is_digest(str(digest := item.get("raw_byte_digest"))):
+    if not _is_digest(str(digest)):
         report.add("invalid-artifact-digest", f"{path} has the digest {digest!r:.100}.", path)
-    if isinstance(size := item.get("size_bytes"), int) and size < 0:
+    if isinstance(size, int) and size < 0:
         report.add("negative-artifact-size", f"{path} has the size {size}.", path)
-    if (schema := (item.get("schema_id"), item.get("schema_version"))) != descriptors.SCHEMA:
+    if schema != descriptors.SCHEMA:
         report.add("unsupported-required-schema", f"{path} needs the schema {schema!r:.200}.", path)
-    if len(report.errors) > faults:
+    if len(report.errors) > errors_before:
         return None
     try:
         return msgspec.convert(item, ArtifactVersion)
@@ -140,20 +147,22 @@ def _entry(item: Any, report: Report) -> ArtifactVersion | None:
         return None
 
 
-def _check_together(entries: list[ArtifactVersion], report: Report) -> None:
-    places: set[str] = set()
-    owners: dict[str, str] = {}
+def _check_across_entries(entries: list[ArtifactVersion], report: Report) -> None:
+    locations: set[str] = set()
+    artifact_at: dict[str, str] = {}  # The id of the artifact that each path belongs to.
     ids: set[str] = set()
     for entry in entries:
-        made, path = entry.provenance, entry.logical_path
-        if location(entry) in places or owners.setdefault(path, made.artifact_id) != made.artifact_id:
-            report.add("duplicate-artifact-path", f"{path} is listed twice.", path)
-        elif entry.artifact_ref != f"{made.artifact_id}@{made.version}" or not ids.isdisjoint(
-            (entry.artifact_ref, made.version_id)
+        provenance, path = entry.provenance, entry.logical_path
+        own_ids = (entry.artifact_ref, provenance.version_id)
+        if (
+            location(entry) in locations
+            or artifact_at.setdefault(path, provenance.artifact_id) != provenance.artifact_id
         ):
+            report.add("duplicate-artifact-path", f"{path} is listed twice.", path)
+        elif entry.artifact_ref != f"{provenance.artifact_id}@{provenance.version}" or not ids.isdisjoint(own_ids):
             report.add("invalid-provenance-binding", f"The ids of {path} disagree, or are another entry's.", path)
-        places.add(location(entry))
-        ids.update((entry.artifact_ref, made.version_id))
+        locations.add(location(entry))
+        ids.update(own_ids)
     for entry in entries:
         if outside := [uid for uid in entry.provenance.inputs if uid not in ids]:
             message = f"{len(outside):,} of the inputs of {entry.logical_path} are not in the bundle."

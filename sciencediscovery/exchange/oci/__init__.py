@@ -1,4 +1,5 @@
 """Runs as OCI image layouts.
 
-`contents` is the store's end, and needs Django. The rest runs wherever the files are, over any backend.
+Only `contents` needs Django: it runs in the store. The other modules run where the layout's files are, which may be in
+the SDK of a client, and reach the store through a backend.
 """

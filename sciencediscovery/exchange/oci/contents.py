@@ -1,4 +1,4 @@
-"""From a run's rows to a list of its roots, and back."""
+"""The store's part of an export and an import: listing the roots of runs, and creating runs from such a list."""
 
 from dataclasses import dataclass
 
@@ -19,15 +19,16 @@ from versioning.runs import commits, evaluations, queries, rebuilding
 
 
 def describe(project: Project, name: str) -> Contents:
-    with writing(project):  # So that a run which is being recorded stands still.
+    """The contents of a run, and then of all its descendants."""
+    with writing(project):  # Take the project's lock, so that a runner cannot commit between our queries.
         family = [queries.get_run(project, name)]
-        for run in family:
+        for run in family:  # The list grows as we go.
             family += [child for child in run.subagents.order_by("id") if child != family[0]]
         return Contents([_describe(run) for run in family])
 
 
 def _describe(run: Run) -> RunContents:
-    def under(prefix: str) -> list[StateRef]:
+    def targets_under(prefix: str) -> list[StateRef]:
         entries = RefEntry.objects.filter(refs.named_under(prefix), project=run.project_id)
         return list(entries.order_by("id").values_list("target", flat=True))
 
@@ -35,8 +36,8 @@ def _describe(run: Run) -> RunContents:
         id=run.name,
         start=run.start,
         steps=rebuilding.own_steps(run),
-        attempts=under(refnames.attempts(run.name, "")),
-        failures=under(refnames.failures(run.name, "")),
+        attempts=targets_under(refnames.attempts(run.name, "")),
+        failures=targets_under(refnames.failures(run.name, "")),
         evaluations=list(run.evaluations.order_by("id").values_list("record", flat=True)),
         catalog=portable.records_of_run(run),
         status=run.status,  # type: ignore[arg-type]
@@ -53,48 +54,56 @@ def _describe(run: Run) -> RunContents:
 
 def compare(project: Project, contents: Contents) -> dict[str, Outcome]:
     """What an import would do to each run."""
-    return {entry.id: _outcome(entry, *_standing(project, entry)) for entry in contents.runs}
+    return {entry.id: _outcome(entry, *_existing_run(project, entry)) for entry in contents.runs}
 
 
 def install(project: Project, contents: Contents) -> dict[str, Outcome]:
+    """Create or fast-forward all the runs in one transaction. The project must already hold their objects."""
     attempts = consistency.check(ProjectObjects(project), contents)
     plans = [_plan(project, entry, attempts[entry.id]) for entry in contents.runs]
     with writing(project) as write:
         outcomes = {plan.entry.id: _install(write, plan) for plan in plans}
         for entry in contents.runs:
-            evaluations.install(write, run := queries.get_run(project, entry.id), entry.evaluations)
+            run = queries.get_run(project, entry.id)
+            evaluations.install(write, run, entry.evaluations)
             if outcomes[entry.id] != "unchanged":
                 rebuilding.link_forks(run)
             _link_parent(project, run, entry.parent)
-        # Together, since a run's artifacts may be built on its subagents'.
+        # For all runs at once, because a run's artifacts may have its subagents' artifacts as inputs.
         portable.install(write, list(dict.fromkeys(ref for entry in contents.runs for ref in entry.catalog)))
         return outcomes
 
 
 @dataclass
 class _Plan:
+    """The rows for one run. Reading its records takes long, so they are prepared before the transaction."""
+
     entry: RunContents
-    known: int  # How many of the entry's steps were here already. The chain has rows for the rest.
-    chain: rebuilding.StepChain
-    inherited: list[Turn]
+    known_steps: int  # How many steps the project's run had at the time.
+    chain: rebuilding.StepChain  # Has a row for each of the entry's later steps.
+    inherited: list[Turn]  # For a new fork whose origin is absent, the turns that it began with.
     attempts: list[consistency.AttemptRoot]
 
 
 def _plan(project: Project, entry: RunContents, attempts: list[consistency.AttemptRoot]) -> _Plan:
-    source, (run, known) = ProjectObjects(project), _standing(project, entry)
+    source = ProjectObjects(project)
+    run, known_steps = _existing_run(project, entry)
     chain = rebuilding.StepChain.open(source, entry.start)
     commits.check_run_name(entry.id)
-    for step in entry.steps[known:]:
+    for step in entry.steps[known_steps:]:
         chain.add(CachedObjects(project), step)
     if run and chain.rows and chain.rows[0].turn < run.turns:
         raise Invalid("INVALID_STEP", f"Run {entry.id} has two steps for turn {chain.rows[0].turn}.")
     inherited = [] if run or _origin(project, entry, chain) else list(chain.inherited(source))
-    return _Plan(entry, known, chain, inherited, attempts)
+    return _Plan(entry, known_steps, chain, inherited, attempts)
 
 
-def _standing(project: Project, entry: RunContents) -> tuple[Run | None, int]:
-    """The run of that id here, and how many steps it has, if one of the two histories contains the other."""
-    if not (run := _named(project, entry.id)):
+def _existing_run(project: Project, entry: RunContents) -> tuple[Run | None, int]:
+    """The project's run with the entry's id, if any, and the number of its own steps.
+
+    Raises `RUN_CONFLICT` unless both have the same start, and the steps of one are the first steps of the other.
+    """
+    if not (run := _find_run(project, entry.id)):
         return None, 0
     advice = "Import it into another project, or delete the run here first."
     if run.start != entry.start:
@@ -107,46 +116,56 @@ def _standing(project: Project, entry: RunContents) -> tuple[Run | None, int]:
     return run, len(steps)
 
 
-def _named(project: Project, name: str | None) -> Run | None:
+def _find_run(project: Project, name: str | None) -> Run | None:
     return Run.objects.filter(project=project, name=name).first() if name else None
 
 
-def _outcome(entry: RunContents, run: Run | None, known: int) -> Outcome:
-    return "created" if not run else "fast-forwarded" if len(entry.steps) > known else "unchanged"
+def _outcome(entry: RunContents, run: Run | None, known_steps: int) -> Outcome:
+    if not run:
+        return "created"
+    return "fast-forwarded" if len(entry.steps) > known_steps else "unchanged"
 
 
 def _origin(project: Project, entry: RunContents, chain: rebuilding.StepChain) -> Run | None:
-    """The run that a fork left, if it is here with the very step that the fork follows."""
-    origin = _named(project, entry.forked_from)
-    left = {"turn": chain.initial.turn - 1, "step": chain.initial.predecessor}
-    return origin if origin and queries.turns_of(origin).filter(**left).exists() else None
+    """The run that the entry was forked from, if the project has it and it has the step at which the fork began."""
+    origin = _find_run(project, entry.forked_from)
+    fork_point = {"turn": chain.initial.turn - 1, "step": chain.initial.predecessor}
+    return origin if origin and queries.turns_of(origin).filter(**fork_point).exists() else None
 
 
 def _install(write: Write, plan: _Plan) -> Outcome:
     entry, project = plan.entry, write.project
-    run, known = _standing(project, entry)
-    if known < plan.known:
+    run, known_steps = _existing_run(project, entry)  # Again, because it may have changed before we got the lock.
+    if known_steps < plan.known_steps:
         raise Conflict("RUN_CONFLICT", f"Run {entry.id} was deleted during the import. Import it again.", run=entry.id)
-    outcome, settled = _outcome(entry, run, known), run.turns if run else 0
+    outcome = _outcome(entry, run, known_steps)
+    committed_turns = run.turns if run else 0
     run = run or _create(write, plan)
-    for turn, name, target in plan.attempts:
-        if turn >= settled and not (
-            outcome != "created" and refs.history(project, name).filter(target=target).exists()
-        ):
-            refs.move(write, name, target)
-    rows = plan.chain.rows[known - plan.known :]
+    for turn, ref_name, target in plan.attempts:
+        if turn < committed_turns:
+            continue
+        if outcome == "created" or not refs.history(project, ref_name).filter(target=target).exists():
+            refs.move(write, ref_name, target)
+    rows = plan.chain.rows[known_steps - plan.known_steps :]
     for row in rows:
         refs.record_move(write, refnames.run_head(entry.id), row.step)
     rebuilding.advance(run, rows)
 
-    # The run was exported after its last turn, and again when it had ended. Nobody has taken it up here.
-    has_ended = (known, run.epoch, run.status) == (len(entry.steps), 0, "running") and entry.updated_at > run.updated_at
-    if outcome != "unchanged" or has_ended:
-        carried = ("status", "error", "input_tokens", "output_tokens", "updated_at")
+    # A run may be exported after its last turn, and again once it has ended. The second export has no new steps, but
+    # we take its status, unless someone has resumed the run here.
+    is_left_running = run.status == "running" and run.epoch == 0
+    has_ended_since = is_left_running and known_steps == len(entry.steps) and entry.updated_at > run.updated_at
+    if outcome != "unchanged" or has_ended_since:
+        # Raising the epoch shuts out any runner that has the run here, as a resume would.
+        epoch_increase = 1 if outcome == "fast-forwarded" else 0
         Run.objects.filter(pk=run.pk).update(
-            **{field: getattr(entry, field) for field in carried},
+            status=entry.status,
+            error=entry.error,
+            input_tokens=entry.input_tokens,
+            output_tokens=entry.output_tokens,
+            updated_at=entry.updated_at,
             model=run.model or plan.chain.model,
-            epoch=F("epoch") + int(outcome == "fast-forwarded"),  # Shuts out a runner here, as a resume would.
+            epoch=F("epoch") + epoch_increase,
         )
     return outcome
 
@@ -155,10 +174,14 @@ def _create(write: Write, plan: _Plan) -> Run:
     entry, chain, project = plan.entry, plan.chain, write.project
     origin = _origin(project, entry, chain)
     refs.move(write, refnames.run_start(entry.id), entry.start)
+    inherited = []
+    if not origin:
+        # The plan has none if the origin was still here when the plan was made.
+        inherited = plan.inherited or list(chain.inherited(write))
     return rebuilding.create_run(
         project,
         chain,
-        [] if origin else plan.inherited or list(chain.inherited(write)),
+        inherited,
         forked_from=origin,
         session=entry.session or "",
         started_at=entry.started_at,
@@ -167,9 +190,12 @@ def _create(write: Write, plan: _Plan) -> Run:
 
 
 def _link_parent(project: Project, run: Run, name: str | None) -> None:
-    """Also for a subagent that came before its parent. No run becomes its own ancestor."""
-    parent = ancestor = None if run.parent_id else _named(project, name)
-    while ancestor and ancestor != run:
+    """Give a run without a parent the one that the export names. The run may have been imported before its parent."""
+    if run.parent_id or not (parent := _find_run(project, name)):
+        return
+    ancestor: Run | None = parent
+    while ancestor:
+        if ancestor == run:
+            return  # The run would become its own ancestor.
         ancestor = ancestor.parent
-    if parent and not ancestor:
-        Run.objects.filter(pk=run.pk).update(parent=parent)
+    Run.objects.filter(pk=run.pk).update(parent=parent)

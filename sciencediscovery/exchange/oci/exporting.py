@@ -19,26 +19,30 @@ from versioning.records import closures
 from versioning.records.traversal import Trail
 from versioning.trees.nodes import Directory, File, entries_of
 
-_TELL_EVERY = 500
-_NAMED = 100
+_PROGRESS_EVERY = 500
+_MOST_SUSPECTS = 100  # Further objects with likely secrets are only counted.
 
 
 def export_layout(
-    backend: Backend, run: str, sink: layout.Sink, *, known: Masker | None, progress: Callable[[str], None]
+    backend: Backend, run: str, sink: layout.Sink, *, masker: Masker | None, progress: Callable[[str], None]
 ) -> Exported:
-    """Unless `known` is None, likely secrets are a refusal, and the caller must throw away what `sink` has got."""
+    """Write a run and its subagents to `sink`.
+
+    With a `masker`, the objects are scanned as they are written. If they hold likely secrets, this raises at the end,
+    and the caller must discard what was written.
+    """
     contents = backend.call(GetContents(run))
     listing = blob_of(msgspec.json.encode(contents), media_type="application/json")
-    config = layers.Config(1, listing.ref, 1, listing.ref.size)
+    config = layers.Config(schema_version=1, contents=listing.ref, objects=1, bytes=listing.ref.size)
     with closing(Trail()) as trail:
-        walk = _Walk(backend, trail, known)
+        walk = _ClosureWalk(backend, trail, masker)
         blobs = chain([listing], walk.closure(contents, config, progress))
         packed = [layout.add_blob(sink, layers.LAYER, layer) for layer in layers.pack(blobs)]
         findings = [secrets.Finding(walk.place_of(ref), what) for ref, what in walk.suspects]
-    if known and (what := secrets.found_in((entry.error.encode() for entry in contents.runs), known)):
+    if masker and (what := secrets.found_in((entry.error.encode() for entry in contents.runs), masker)):
         findings.append(secrets.Finding("the error that the run ended with", what))
     if findings:
-        raise secrets.refusal(findings, len(findings) + walk.unnamed)
+        raise secrets.refusal(findings, len(findings) + walk.further_suspects)
     manifest = layout.Manifest(
         config=layout.add_blob(sink, layers.CONFIG, [msgspec.json.encode(config)]),
         layers=packed,
@@ -48,48 +52,52 @@ def export_layout(
     return Exported([entry.id for entry in contents.runs], digest, config.objects - 1, config.bytes - listing.ref.size)
 
 
-class _Walk:
-    def __init__(self, backend: Backend, trail: Trail, known: Masker | None) -> None:
-        self._backend, self._trail, self._known = backend, trail, known
+class _ClosureWalk:
+    """Fetches the objects of an export, and notes in `suspects` the ones that hold likely secrets."""
+
+    def __init__(self, backend: Backend, trail: Trail, masker: Masker | None) -> None:
+        self._backend, self._trail, self._masker = backend, trail, masker
         self.suspects: list[tuple[Ref, list[str]]] = []
-        self.unnamed = 0
+        self.further_suspects = 0
 
     def closure(self, contents: Contents, totals: layers.Config, progress: Callable[[str], None]) -> Iterator[Blob]:
-        """Nearest first, which lets a server send thousands of objects for each request."""
+        """Yield each object, and count it in `totals`. Going breadth first lets one request fetch thousands."""
         for entry in contents.runs:
             self._trail.add_all(entry.roots())
         for blob in closures.follow(self._backend, self._trail):
             totals.objects += 1
             totals.bytes += blob.ref.size
-            if totals.objects % _TELL_EVERY == 0 or blob.ref.size > CHUNK:
+            if totals.objects % _PROGRESS_EVERY == 0 or blob.ref.size > CHUNK:
                 progress(f"Exporting: {totals.objects:,} objects, {totals.bytes:,} bytes")
-            if not self._known:
+            if not self._masker:
                 yield blob
                 continue
-            scan = secrets.Scan(self._known)
+            scan = secrets.Scan(self._masker)
             yield Blob(blob.ref, map(scan.feed, blob.chunks()))
-            if scan.found and len(self.suspects) < _NAMED:
+            if scan.found and len(self.suspects) < _MOST_SUSPECTS:
                 self.suspects.append((blob.ref, list(scan.found)))
             elif scan.found:
-                self.unnamed += 1
+                self.further_suspects += 1
 
     def place_of(self, ref: Ref) -> str:
-        """An object as its user knows it: by one path that it has, and a turn or artifact that leads to it."""
+        """Describe an object for the user: by a path if it is a file, and by a turn or artifact that has it."""
         names: list[bytes] = []
         child: Ref | None = ref
         owner = ""
         while child and not owner:
             parent = self._trail.parent(child)
             if child.is_record:
-                owner = _owner(records.read(self._backend, child))
-            if parent and (record := records.read(self._backend, parent)).kind == "WorkspaceTree":
-                names.insert(0, _name_of(child, record))
+                owner = _turn_or_artifact(records.read(self._backend, child))
+            if parent:
+                record = records.read(self._backend, parent)
+                if record.kind == "WorkspaceTree":
+                    names.insert(0, _name_in_tree(child, record))
             child = parent
         thing = f"file {shown(b'/'.join(names))}" if names else f"object {ref.digest}"
         return f"{thing} in {owner}" if owner else thing
 
 
-def _owner(record: records.Record) -> str:
+def _turn_or_artifact(record: records.Record) -> str:
     value = dialects.mapping(record.value)
     if record.kind in ("AgentStateSnapshot", "TrajectoryStep"):
         return f"{value.get('trajectoryId')}@{value.get('turn')}"
@@ -98,10 +106,10 @@ def _owner(record: records.Record) -> str:
     return ""
 
 
-def _name_of(child: Ref, tree: records.Record) -> bytes:
+def _name_in_tree(child: Ref, tree: records.Record) -> bytes:
     for name, entry in entries_of(tree).items():
-        if (isinstance(entry, File) and entry.content == child) or (
-            isinstance(entry, Directory) and entry.tree == child
-        ):
+        if isinstance(entry, File) and entry.content == child:
+            return name
+        if isinstance(entry, Directory) and entry.tree == child:
             return name
     return b"?"

@@ -16,11 +16,12 @@ from sciencediscovery.protocol.objects import FindMissing, Upload
 from versioning import records
 from versioning.records.traversal import Trail, dependencies_first
 
-_AT_ONCE = 5_000
+_OBJECTS_PER_REQUEST = 5_000
 _BATCH_RECORD_BYTES = 8 * limits.MIB
 _TRIES = 5
-# Until the commit the objects rest on leases, and a collector may have been told to ignore those.
-_COLLECTED = ("MISSING_DEPENDENCY", "OBJECT_NOT_FOUND", "OBJECT_MISSING")
+# Until the commit only leases protect the uploaded objects, and `gc --ignore-leases` may collect them. If one of these
+# errors says so, we send them again.
+_COLLECTED_CODES = ("MISSING_DEPENDENCY", "OBJECT_NOT_FOUND", "OBJECT_MISSING")
 
 
 def import_layout(
@@ -41,12 +42,12 @@ def import_layout(
         )
     limits.check(config.contents.size, limits.JSON_BODY_BYTES, "Bytes in an export's list of contents")
 
-    with closing(layers.Unpacked(config, scratch)) as unpacked, closing(Trail()) as order:
+    with closing(layers.UnpackedLayers(config, scratch)) as unpacked, closing(Trail()) as order:
         for number, layer in enumerate(manifest.layers, 1):
             progress(f"Checking layer {number} of {len(manifest.layers)}")
             unpacked.add(layout, layer)
         contents = parse(unpacked.blob(config.contents).read(), Contents, "its list of contents")
-        backend.call(CommitImport(contents, dry_run=True))
+        backend.call(CommitImport(contents, dry_run=True))  # Raises if the project has a conflicting run.
         progress("Checking the closure")
         _put_in_order(unpacked, contents, order)
         consistency.check(unpacked, contents)
@@ -57,12 +58,16 @@ def import_layout(
                 progress("Indexing turns")
                 return backend.call(CommitImport(contents))
             except Error as error:
-                if error.code not in _COLLECTED or (tries := tries + 1) == _TRIES:
+                tries += 1
+                if error.code not in _COLLECTED_CODES or tries == _TRIES:
                     raise
 
 
-def _put_in_order(unpacked: layers.Unpacked, contents: Contents, order: Trail) -> None:
-    """Raises unless the closure is complete, and each of its records valid. Other objects are left out."""
+def _put_in_order(unpacked: layers.UnpackedLayers, contents: Contents, order: Trail) -> None:
+    """Add the closure of the runs to `order`, dependencies first. Any other object in the layers is left out.
+
+    Raises if an object of the closure is missing, or is an invalid record.
+    """
 
     def visit(ref: Ref) -> Sequence[Ref]:
         blob = unpacked.blob(ref)
@@ -73,20 +78,23 @@ def _put_in_order(unpacked: layers.Unpacked, contents: Contents, order: Trail) -
         order.add_all(ref for ref, _dependencies in dependencies_first(roots, visit, seen))
 
 
-def _send(backend: Backend, unpacked: layers.Unpacked, order: Trail, progress: Callable[[str], None]) -> None:
-    for number, refs in enumerate(order.batches(_AT_ONCE)):
-        progress(f"Storing: {number * _AT_ONCE:,} objects")
-        for batch in _batches(map(unpacked.blob, backend.call(FindMissing(refs)).missing)):
+def _send(backend: Backend, unpacked: layers.UnpackedLayers, order: Trail, progress: Callable[[str], None]) -> None:
+    for number, refs in enumerate(order.batches(_OBJECTS_PER_REQUEST)):
+        progress(f"Storing: {number * _OBJECTS_PER_REQUEST:,} objects")
+        missing = backend.call(FindMissing(refs)).missing
+        for batch in _batches(unpacked.fetch(missing)):
             backend.call(Upload(pin=False), batch)
 
 
 def _batches(blobs: Iterator[Blob]) -> Iterator[list[Blob]]:
-    """The store keeps a batch's records in memory."""
+    """Split an upload by the size of its records, because the store keeps all records of a batch in memory."""
     batch: list[Blob] = []
     record_bytes = 0
     for blob in blobs:
         batch.append(blob)
-        if (record_bytes := record_bytes + blob.ref.size * blob.ref.is_record) > _BATCH_RECORD_BYTES:
+        if blob.ref.is_record:
+            record_bytes += blob.ref.size
+        if record_bytes > _BATCH_RECORD_BYTES:
             yield batch
             batch, record_bytes = [], 0
     if batch:

@@ -1,6 +1,7 @@
 """Objects packed into layers: gzipped tar archives of `POOL/blobs/sha256/HASH`, as in a data directory.
 
-A manifest that listed each object would pass the 4 MiB that registries allow at about 25,000 objects.
+Objects are not OCI blobs of their own. The manifest would have to list each, and with about 25,000 of them it would
+exceed the 4 MiB that registries allow.
 """
 
 import gzip
@@ -22,7 +23,15 @@ from cas import framing, limits
 from cas.blobs import CHUNK, Blob
 from cas.errors import NoSpace
 from cas.references import Ref
-from sciencediscovery.exchange.oci.layout import TAR_END, Descriptor, Layout, Span, invalid, tar_header, tar_padding
+from sciencediscovery.exchange.oci.layout import (
+    TAR_END,
+    Descriptor,
+    FileSlice,
+    Layout,
+    invalid,
+    tar_header,
+    tar_padding,
+)
 
 CONFIG = "application/vnd.sciencediscovery.run.config.v1+json"
 PLAIN_LAYER = "application/vnd.oci.image.layer.v1.tar"
@@ -33,11 +42,11 @@ EXPORT_BYTES = 1 << 40
 EXPORT_OBJECTS = 20_000_000
 
 _OBJECT_NAME = re.compile(r"(data|agent-state)/blobs/sha256/([0-9a-f]{64})")
-_SAMPLE = 1 << 14
+_SAMPLE_BYTES = 1 << 14
 
 
 class Config(msgspec.Struct, rename="camel"):
-    """`objects` and `bytes` say what the layers expand to. The importer holds them to it."""
+    """`objects` and `bytes` say what the layers expand to. The importer refuses layers that expand to more."""
 
     schema_version: int
     contents: Ref
@@ -52,7 +61,7 @@ def pack(blobs: Iterator[Blob]) -> Iterator[Iterator[bytes]]:
 
 
 def _tar(blobs: Iterable[Blob]) -> Iterator[bytes]:
-    """Takes blobs until the layer is full. Small ones are gathered into pieces of about a chunk."""
+    """Yield one tar archive in pieces of about `CHUNK` bytes. It takes from `blobs` only until the layer is full."""
     gathered, total = bytearray(), 0
     for blob in blobs:
         ref = blob.ref
@@ -63,26 +72,31 @@ def _tar(blobs: Iterable[Blob]) -> Iterator[bytes]:
                 yield bytes(gathered)
                 gathered.clear()
         gathered += tar_padding(ref.size)
-        if (total := total + tarfile.BLOCKSIZE + ref.size) >= LAYER_BYTES:
+        total += tarfile.BLOCKSIZE + ref.size
+        if total >= LAYER_BYTES:
             break
     yield bytes(gathered) + TAR_END
 
 
 def _gzipped(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """A gzip member for each piece, so that data which will not shrink can pass at the speed of a copy."""
+    """Make each piece a gzip member of its own. If a sample of it does not shrink, it is stored uncompressed."""
     for piece in pieces:
-        sample = piece[len(piece) // 2 :][:_SAMPLE]
+        sample = piece[len(piece) // 2 :][:_SAMPLE_BYTES]
         shrinks = len(zlib.compress(sample, 1)) < 0.9 * len(sample)
-        yield zlib.compress(piece, int(shrinks), wbits=31)
+        yield zlib.compress(piece, level=1 if shrinks else 0, wbits=31)
 
 
-class Unpacked:
-    """The objects of some layers, each checked against its name, in a temporary file with an index on disk."""
+class UnpackedLayers:
+    """The objects of an export, each checked against the hash in its name.
+
+    They lie end to end in one temporary file. Their offsets are in a temporary database, so memory stays constant.
+    """
 
     def __init__(self, config: Config, scratch: Path | None) -> None:
         limits.check(config.bytes, EXPORT_BYTES, "Bytes that an export expands to")
         limits.check(config.objects, EXPORT_OBJECTS, "Objects in an export")
-        if config.bytes > shutil.disk_usage(folder := scratch or tempfile.gettempdir()).free:
+        folder = scratch or tempfile.gettempdir()
+        if config.bytes > shutil.disk_usage(folder).free:
             raise NoSpace("DISK_FULL", f"The export expands to {config.bytes:,} bytes, more than {folder} has free.")
         self._config = config
         self._objects = self._bytes = 0
@@ -103,7 +117,7 @@ class Unpacked:
     def blob(self, ref: Ref) -> Blob:
         query = "SELECT start FROM place WHERE address = ? AND size = ?"
         for (start,) in self._index.execute(query, (ref.pool + ref.hex, ref.size)):
-            return Blob(ref, Span(self._file, start, ref.size))
+            return Blob(ref, FileSlice(self._file, start, ref.size))
         raise invalid(f"it lacks the object {ref.digest} ({ref.size:,} bytes)")
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
@@ -114,20 +128,27 @@ class Unpacked:
         self._file.close()
 
     def _read(self, stream: BufferedIOBase) -> None:
-        # Header by header: `tarfile.open` would keep them all, and read an extended one of any size into memory.
+        # We read the headers ourselves. `tarfile.open` would keep them all in memory, even an extended header of any
+        # size. A block of zeros ends the archive.
         while any(header := stream.read(tarfile.BLOCKSIZE)):
             member = tarfile.TarInfo.frombuf(header, "ascii", "replace")
             if not member.isreg() or member.size < 0 or not (name := _OBJECT_NAME.fullmatch(member.name)):
                 raise invalid(f"a layer holds {member.name!r}, which is not an object")
-            start, self._bytes, self._objects = self._bytes, self._bytes + member.size, self._objects + 1
+            pool, expected_hash = name.groups()
+            start = self._bytes
+            self._bytes += member.size
+            self._objects += 1
             if self._bytes > self._config.bytes or self._objects > self._config.objects:
                 raise invalid("its layers expand to more than its config declares")
             hasher = hashlib.sha256()
             for done in range(0, member.size, CHUNK):
-                hasher.update(chunk := stream.read(wanted := min(CHUNK, member.size - done)))
+                wanted = min(CHUNK, member.size - done)
+                chunk = stream.read(wanted)
+                hasher.update(chunk)
                 if self._file.write(chunk) < wanted:
                     raise invalid(f"a layer ends inside {member.name}")
-            if hasher.hexdigest() != name[2]:
+            if hasher.hexdigest() != expected_hash:
                 raise invalid(f"the bytes of {member.name} do not match that hash")
             stream.read(len(tar_padding(member.size)))
-            self._index.execute("INSERT OR IGNORE INTO place VALUES (?, ?, ?)", (name[1] + name[2], start, member.size))
+            row = (pool + expected_hash, start, member.size)
+            self._index.execute("INSERT OR IGNORE INTO place VALUES (?, ?, ?)", row)

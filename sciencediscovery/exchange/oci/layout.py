@@ -1,4 +1,4 @@
-"""The files of an OCI image layout, in a folder or a tar archive. Nothing is ever extracted by name."""
+"""The files of an OCI image layout, in a folder or a tar archive. An archive is read in place, never extracted."""
 
 import hashlib
 import os
@@ -53,7 +53,10 @@ def invalid(fault: str) -> Invalid:
 
 
 def tar_header(name: str, size: int) -> bytes:
-    """One block, whatever the size. It has no time or owner, so equal runs give equal archives."""
+    """In the GNU format, a header is one block for a file of any size.
+
+    It has no time or owner, so equal runs give equal archives.
+    """
     member = tarfile.TarInfo(name)
     member.size = size
     return member.tobuf(tarfile.GNU_FORMAT)
@@ -67,8 +70,10 @@ TAR_END = bytes(2 * tarfile.BLOCKSIZE)
 
 
 class Sink(Protocol):
+    """Where a layout is written."""
+
     def write(self, chunks: Iterable[bytes], name: str | None = None) -> tuple[str, int]:
-        """Add a file, by default as a blob under its digest. Returns the digest and the size."""
+        """Add a file, and return its digest and size. Without a `name`, it goes in `blobs/` under its digest."""
 
 
 class FolderSink:
@@ -77,8 +82,9 @@ class FolderSink:
         (folder / "blobs" / "sha256").mkdir(parents=True)
 
     def write(self, chunks: Iterable[bytes], name: str | None = None) -> tuple[str, int]:
-        with open(partial := self._folder / "partial", "wb") as file:
-            digest, size = _pour(chunks, file)
+        partial = self._folder / "partial"
+        with open(partial, "wb") as file:
+            digest, size = _write_and_hash(chunks, file)
         partial.rename(self._folder / (name or _blob_name(digest)))
         return digest, size
 
@@ -93,7 +99,7 @@ class TarSink:
     def write(self, chunks: Iterable[bytes], name: str | None = None) -> tuple[str, int]:
         start = self._end
         self._file.seek(start + tarfile.BLOCKSIZE)
-        digest, size = _pour(chunks, self._file)
+        digest, size = _write_and_hash(chunks, self._file)
         self._file.write(tar_padding(size) + TAR_END)
         self._end = self._file.tell() - len(TAR_END)
         self._file.seek(start)
@@ -115,7 +121,7 @@ def add_index(sink: Sink, manifest: Manifest) -> str:
 
 
 def is_layout(path: Path) -> bool:
-    """Whether this is the importer to give `path` to. If it is an incomplete layout, the importer says how."""
+    """Whether `path` is meant as an OCI layout. An incomplete one counts, so the importer can say what it lacks."""
     if path.is_dir():
         return (path / "oci-layout").exists() or (path / "blobs" / "sha256").is_dir()
     if not path.is_file():
@@ -129,12 +135,13 @@ def is_layout(path: Path) -> bool:
 class Layout:
     """A layout to read: a folder, or an archive in a file that can seek."""
 
-    def __init__(self, place: Path | IO[bytes]) -> None:
-        self._place = place.resolve() if isinstance(place, Path) else place
-        self._members = {} if isinstance(place, Path) else dict(_members(place))
+    def __init__(self, source: Path | IO[bytes]) -> None:
+        self._source = source.resolve() if isinstance(source, Path) else source
+        self._members = {} if isinstance(source, Path) else dict(_members(source))
 
     def manifest(self, tag: str | None) -> Manifest:
-        listed = parse(self._small("index.json"), Index, "index.json").manifests
+        """The manifest with that tag. Without a tag, the layout must have only one."""
+        listed = parse(self._read_small_file("index.json"), Index, "index.json").manifests
         chosen = {found.digest: found for found in listed if tag in (None, found.annotations.get(TAG))}
         if not listed:
             raise invalid("index.json lists no manifest")
@@ -148,37 +155,40 @@ class Layout:
         return parse(b"".join(self.blob(descriptor)), kind, f"blob {descriptor.digest}")
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
-        """Hashed before the first byte is given out, so that damage is named as such and never expanded."""
-        name, hasher, size = _blob_name(check_digest(descriptor.digest)), hashlib.sha256(), 0
+        """Check a blob's digest, and then read it again. So damage is reported as damage, and is never decompressed."""
+        name = _blob_name(check_digest(descriptor.digest))
+        hasher, size = hashlib.sha256(), 0
         for chunk in self._chunks(name):
             hasher.update(chunk)
-            if (size := size + len(chunk)) > descriptor.size:
+            size += len(chunk)
+            if size > descriptor.size:
                 break
         if (f"sha256:{hasher.hexdigest()}", size) != (descriptor.digest, descriptor.size):
             raise invalid(f"the bytes of {name} do not match its digest and size")
         return self._chunks(name)
 
-    def _small(self, name: str) -> bytes:
+    def _read_small_file(self, name: str) -> bytes:
         content = b""
         for chunk in self._chunks(name):
-            limits.check(len(content := content + chunk), _DOCUMENT_BYTES, f"Bytes in {name}")
+            content += chunk
+            limits.check(len(content), _DOCUMENT_BYTES, f"Bytes in {name}")
         return content
 
     def _chunks(self, name: str) -> Iterator[bytes]:
-        if isinstance(self._place, Path):
-            path = (self._place / name).resolve()
-            if not path.is_relative_to(self._place) or not path.is_file():
+        if isinstance(self._source, Path):
+            path = (self._source / name).resolve()
+            if not path.is_relative_to(self._source) or not path.is_file():
                 raise invalid(f"{name} is missing, or is not a file inside the folder")
             with open(path, "rb") as file:
-                yield from Span(file, 0, os.fstat(file.fileno()).st_size)
+                yield from FileSlice(file, 0, os.fstat(file.fileno()).st_size)
         elif name in self._members:
-            yield from Span(self._place, *self._members[name])
+            yield from FileSlice(self._source, *self._members[name])
         else:
             raise invalid(f"{name} is missing")
 
 
-class Span:
-    """Part of an open file. It can be read again, for a retry."""
+class FileSlice:
+    """Part of an open file. Each iteration reads it from the start, so a request can be retried."""
 
     __slots__ = ("_file", "_size", "_start")
 
@@ -198,6 +208,7 @@ def parse(content: bytes, kind: type[Document], name: str) -> Document:
 
 
 def _members(file: IO[bytes]) -> Iterator[tuple[str, tuple[int, int]]]:
+    """The name of each regular file in an archive, with its offset and size."""
     file.seek(0)
     try:
         with tarfile.open(fileobj=file, mode="r:") as archive:
@@ -215,7 +226,7 @@ def _blob_name(digest: str) -> str:
     return "blobs/" + digest.replace(":", "/")
 
 
-def _pour(chunks: Iterable[bytes], file: IO[bytes]) -> tuple[str, int]:
+def _write_and_hash(chunks: Iterable[bytes], file: IO[bytes]) -> tuple[str, int]:
     hasher, size = hashlib.sha256(), 0
     for chunk in chunks:
         hasher.update(chunk)

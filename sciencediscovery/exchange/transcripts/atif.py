@@ -30,6 +30,7 @@ class AtifReader:
         self._subagents: dict[Path, SourceRun] = {}
 
     def read(self, document: Any, place: str, base: Path | None, depth: int = 0) -> SourceRun:
+        """`place` names the document in error messages. `base` is the folder that its paths are relative to."""
         limits.check(depth, limits.SUBAGENT_DEPTH, "Depth of subagents")
         steps = _steps_of(document, place)
         agent = mapping(document.get("agent"))
@@ -42,21 +43,24 @@ class AtifReader:
             details={"agent": {key: agent[key] for key in ("version", "extra") if key in agent}},
         )
         while True:
-            self._read_part(run, document, steps, place, base, depth)
-            if not (path := self._unvisited(document.get("continued_trajectory_ref"), base, "continuation")):
+            self._read_document(run, document, steps, place, base, depth)
+            path = self._continuation(document.get("continued_trajectory_ref"), base)
+            if not path:
                 break
             document, place, base = self._files.document(path), path.name, path.parent
-            if (steps := _steps_of(document, place)) and steps[0].get("is_copied_context") is True:
-                run.forget()  # The copied steps are all that the model was left with.
-        run.settle()
-        if not run.children:  # The totals would include theirs.
+            steps = _steps_of(document, place)
+            if steps and steps[0].get("is_copied_context") is True:
+                run.clear_history()  # From here on, the model sees only the copied steps.
+        run.flush_pending()
+        if not run.children:  # A run's totals include the tokens of its subagents, which count their own.
             totals = mapping(run.details.get("final_metrics"))
             run.tokens = dialects.usage_of({"usage": {key.removeprefix("total_"): totals[key] for key in totals}})
         return run
 
-    def _read_part(
+    def _read_document(
         self, run: SourceRun, document: Json, steps: list[Json], place: str, base: Path | None, depth: int
     ) -> None:
+        """Add the steps, subagents and scores of the trajectory's first file, or of one of its continuations."""
         run.details |= {key: document[key] for key in _DETAILS if document.get(key) is not None}
         embedded: dict[str, SourceRun] = {}
         for index, inner in enumerate(mappings(document.get("subagent_trajectories")), 1):
@@ -68,29 +72,36 @@ class AtifReader:
             for result in results:
                 named = result.get("subagent_trajectory_ref")
                 for ref in mappings(named if isinstance(named, list) else [named]):
-                    child = embedded.get(str(ref.get("trajectory_id"))) or self._subagent(run, ref, base, depth)
+                    child = embedded.get(str(ref.get("trajectory_id"))) or self._read_subagent_file(
+                        run, ref, base, depth
+                    )
                     if child and run.turns:
                         run.turns[-1].children.append(child)
         extra = mapping(document.get("extra"))
         for holder in (document, extra, mapping(mapping(document.get("final_metrics")).get("extra"))):
             run.add_rewards(holder)
-        run.scores += _evaluations(extra, run)
+        run.scores += _exported_scores(extra, run)
 
     def _read_step(self, run: SourceRun, step: Json, results: list[Json], base: Path | None) -> None:
         role, is_copy = _role_of(step), step.get("is_copied_context") is True
         time = None if is_copy else run.add_time(step.get("timestamp"))
-        message = {"role": role, "content": self._content(step.get("message", ""), base), **_model_fields(step)}
+        message = {
+            "role": role,
+            "content": self._with_stored_media(step.get("message", ""), base),
+            **_model_fields(step),
+        }
         is_turn = role == "assistant" and not is_copy
         if is_turn:
             run.add_reply(_reply(step, message), [message], time)
         else:
             run.add_input(message)
         if mapping(mapping(step.get("extra")).get("context_management")).get("boundary") == "replace":
-            run.forget()
+            run.clear_history()
         for result in results:
-            call_id, content = result.get("source_call_id"), self._content(result.get("content"), base)
+            call_id, content = result.get("source_call_id"), self._with_stored_media(result.get("content"), base)
             if call_id is None and content is None:
                 continue
+            # A result that answers no call, such as a terminal's output, becomes a message from the user.
             speaker = {"role": "user"} if call_id is None else {"role": "tool", "tool_call_id": call_id}
             answer = {**speaker, "content": "" if content is None else content}
             is_error = mapping(result.get("extra")).get("is_error") is True
@@ -102,20 +113,22 @@ class AtifReader:
                 run.add_results(answer, [])
                 run.add_observation(content, is_error=is_error)
 
-    def _content(self, content: Any, base: Path | None) -> Any:
-        """A media part whose file is here gains the reference of its bytes, as `source.content`."""
+    def _with_stored_media(self, content: Any, base: Path | None) -> Any:
+        """`content`, with a reference to its bytes at `source.content` in each media part whose file we can read."""
         if not isinstance(content, list):
             return content
         parts = []
         for part in content:
             source, kind = mapping(mapping(part).get("source")), mapping(part).get("type")
-            is_file = isinstance(path := source.get("path"), str) and not path.startswith("data:")
-            ref = self._files.media(str(path), base, kind) if is_file and kind in ("image", "audio") else None
+            path, ref = source.get("path"), None
+            if kind in ("image", "audio") and isinstance(path, str) and not path.startswith("data:"):
+                ref = self._files.media(path, base, kind)
             parts.append(part | {"source": source | {"content": ref}} if ref else part)
         return parts
 
-    def _subagent(self, run: SourceRun, ref: Json, base: Path | None, depth: int) -> SourceRun | None:
-        if not isinstance(name := ref.get("trajectory_path"), str):
+    def _read_subagent_file(self, run: SourceRun, ref: Json, base: Path | None, depth: int) -> SourceRun | None:
+        name = ref.get("trajectory_path")
+        if not isinstance(name, str):
             name = str(ref.get("trajectory_id") or ref.get("session_id"))
             self._files.note("subagent", name, "is absent: it is not embedded, and no file is named")
         elif path := self._files.find(name, base, "subagent file"):
@@ -128,11 +141,15 @@ class AtifReader:
             return self._subagents.get(path)
         return None
 
-    def _unvisited(self, name: Any, base: Path | None, what: str) -> Path | None:
-        if not (isinstance(name, str) and name and (path := self._files.find(name, base, what))):
+    def _continuation(self, name: Any, base: Path | None) -> Path | None:
+        """The file that continues a trajectory, unless there is none or it has been read already."""
+        if not isinstance(name, str) or not name:
+            return None
+        path = self._files.find(name, base, "continuation")
+        if not path:
             return None
         if path in self._visited:
-            self._files.note(what, name, "leads back to a file that is already being read")
+            self._files.note("continuation", name, "leads back to a file that is already being read")
             return None
         self._visited.add(path)
         return path
@@ -155,6 +172,7 @@ def _role_of(step: Json) -> str | None:
 
 
 def _results_of(step: Json) -> list[Json]:
+    """A step's results, also from files that give a bare list or value in place of `{"results": [...]}`."""
     observation = step.get("observation")
     results = observation.get("results") if isinstance(observation, dict) else observation
     listed = results if isinstance(results, list) else [results]
@@ -184,17 +202,15 @@ def _reply(step: Json, message: Json) -> Json:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _evaluations(extra: Json, run: SourceRun) -> list[Score]:
-    """As our own export writes them."""
-    return [
-        Score(
-            name_of(one["name"]),
-            float(one["score"]),
-            name_of(one.get("evaluator")) or "imported",
-            jsontext.printable(str(one.get("rationale") or ""))[:100_000],
-            turn,
-        )
-        for one in mappings(extra.get("evaluations"))
-        if run.counts(one.get("name"), one.get("score"))
-        and ((turn := one.get("turn")) is None or (type(turn) is int and 0 <= turn < len(run.turns)))
-    ]
+def _exported_scores(extra: Json, run: SourceRun) -> list[Score]:
+    """The evaluations that our own ATIF export writes under `extra`."""
+    scores = []
+    for evaluation in mappings(extra.get("evaluations")):
+        if not run.accepts_score(evaluation.get("name"), evaluation.get("score")):
+            continue
+        turn = evaluation.get("turn")
+        if turn is None or (type(turn) is int and 0 <= turn < len(run.turns)):
+            evaluator = name_of(evaluation.get("evaluator")) or "imported"
+            rationale = jsontext.printable(str(evaluation.get("rationale") or ""))[:100_000]
+            scores.append(Score(name_of(evaluation["name"]), float(evaluation["score"]), evaluator, rationale, turn))
+    return scores

@@ -21,13 +21,13 @@ from sciencediscovery.recording.workspaces import PathLike
 from versioning.conversations.dialects import Json, mapping, mappings
 
 
-class Exported(msgspec.Struct):
+class AtifFile(msgspec.Struct):
     path: str
     steps: int
     notes: list[str]
 
 
-def export_atif(project: ProjectConnection, run_id: str, dest: PathLike, *, allow_secrets: bool = False) -> Exported:
+def export_atif(project: ProjectConnection, run_id: str, dest: PathLike, *, allow_secrets: bool = False) -> AtifFile:
     """Write `dest`, or `trajectory.json` in it if it is a folder, with images and sounds in `media/` beside it.
 
     A file that is already there with other content is never replaced.
@@ -36,31 +36,36 @@ def export_atif(project: ProjectConnection, run_id: str, dest: PathLike, *, allo
     path = Path(dest, "trajectory.json") if os.path.isdir(dest) or os.fspath(dest).endswith("/") else Path(dest)
     files, notes = {}, []
     for source in _media_sources(trajectory):
-        if (content := _embedded(source["path"])) is not None:
+        content = _data_url_bytes(source["path"])
+        if content is not None:
             source["path"] = f"media/{sha256(content)}.{MEDIA[source['media_type']]}"
             files[path.parent / source["path"]] = content
         else:
             notes.append(f"The run does not hold the bytes of {source['path'][:200]!r}.")
     files[path] = json.dumps(trajectory, indent=2, ensure_ascii=False).encode() + b"\n"
     with file_errors():
+        # Check every path before writing any, so that a refusal writes nothing.
         for file, content in files.items():
             if not (file.is_file() and file.read_bytes() == content):
                 require_free(file)
         for file, content in files.items():
             with building(file) as partial:
                 partial.write_bytes(content)
-    return Exported(shown(path), len(trajectory["steps"]), list(dict.fromkeys(notes)))
+    return AtifFile(shown(path), len(trajectory["steps"]), list(dict.fromkeys(notes)))
 
 
-def _embedded(path: str) -> bytes | None:
+def _data_url_bytes(path: str) -> bytes | None:
     header, _, data = path.partition(",")
+    if not (header.startswith("data:") and header.endswith(";base64")):
+        return None
     try:
-        return base64.b64decode(data) if header.startswith("data:") and header.endswith(";base64") else None
+        return base64.b64decode(data)
     except (binascii.Error, ValueError):
         return None
 
 
 def _media_sources(trajectory: Json) -> Iterator[Any]:
+    """The `source` of each image and sound in a trajectory and its subagents, for the caller to change in place."""
     for step in trajectory["steps"]:
         results = mappings(mapping(step.get("observation")).get("results"))
         for content in (step["message"], *(result.get("content") for result in results)):

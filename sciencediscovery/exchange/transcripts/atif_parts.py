@@ -1,4 +1,4 @@
-"""The pieces of an ATIF step, from messages of any dialect. What does not fit ATIF's types goes as text or `extra`."""
+"""The pieces of an ATIF step, from messages of any dialect. What ATIF has no type for becomes text."""
 
 import base64
 import math
@@ -13,7 +13,7 @@ from versioning.conversations import dialects
 from versioning.conversations.dialects import Json, mapping, mappings
 from versioning.records import jsontext
 
-# The media types that ATIF allows, and a file name's ending for each.
+# The media types that ATIF allows, and the file extension for each.
 MEDIA = {
     **{f"image/{kind}": kind for kind in ("png", "jpeg", "gif", "webp")},
     **{f"audio/{kind}": kind for kind in ("wav", "aac", "ogg", "flac", "webm", "aiff")},
@@ -21,16 +21,20 @@ MEDIA = {
     "audio/mp4": "m4a",
 }
 _ALIASES = {"image/jpg": "image/jpeg", "audio/mp3": "audio/mpeg", "audio/m4a": "audio/mp4", "audio/x-wav": "audio/wav"}
-# Blocks that have a field of their own in a step.
-_ELSEWHERE = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+# Content blocks that ATIF does not put in `message`. Calls, results and reasoning have their own fields in a step.
+_NOT_CONTENT = ("tool_use", "tool_result", "thinking", "redacted_thinking")
+# Lists with a value for each token, and the types that ATIF allows in them.
+_PER_TOKEN_METRICS = {"prompt_token_ids": (int,), "completion_token_ids": (int,), "logprobs": (int, float)}
 
 
 def content_of(content: Any, source: ObjectSource) -> str | list[Json]:
     """Text, or a list of parts if there is an image or a sound among them."""
     if not (isinstance(content, list) and content and all("type" in mapping(block) for block in content)):
         return "" if content is None else as_text(content)
-    parts = [_part(block, source) for block in content if block["type"] not in _ELSEWHERE]
-    return "\n".join(part["text"] for part in parts) if all("text" in part for part in parts) else parts
+    parts = [_part(block, source) for block in content if block["type"] not in _NOT_CONTENT]
+    if all("text" in part for part in parts):
+        return "\n".join(part["text"] for part in parts)
+    return parts
 
 
 def as_text(value: Any) -> str:
@@ -38,7 +42,7 @@ def as_text(value: Any) -> str:
 
 
 def portable(value: Any) -> Any:
-    """With references in their JSON form, and half a surrogate pair, which most parsers refuse, as a visible escape."""
+    """`value` as JSON that any parser reads. References become objects, and a lone surrogate a visible escape."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):
@@ -49,14 +53,17 @@ def portable(value: Any) -> Any:
 
 
 def _part(block: Json, source: ObjectSource) -> Json:
-    if isinstance(text := block.get("text", block.get("refusal")), str):
+    """A content block of any dialect as ATIF's text, image or audio. Any other block becomes its JSON text."""
+    text = block.get("text", block.get("refusal"))
+    if isinstance(text, str):
         return {"type": "text", "text": text}
     inner = mapping(block.get("source") or block.get("input_audio"))
     link = block.get("image_url")
     path = mapping(link).get("url", link) or inner.get("url") or inner.get("path")
     media_type = str(inner.get("media_type") or _media_type(inner, path)).lower()
-    media_type, data = _ALIASES.get(media_type, media_type), inner.get("data")
-    if media_type in MEDIA and isinstance(stored := inner.get("content"), DataRef | StateRef):
+    media_type = _ALIASES.get(media_type, media_type)
+    data, stored = inner.get("data"), inner.get("content")
+    if media_type in MEDIA and isinstance(stored, DataRef | StateRef):
         data = base64.b64encode(read_object(source, stored)).decode()
     if isinstance(data, str):
         path = f"data:{media_type};base64,{data}"
@@ -66,6 +73,7 @@ def _part(block: Json, source: ObjectSource) -> Json:
 
 
 def _media_type(inner: Json, path: Any) -> str:
+    """For a block that states none: from its audio format, its data URL or its file extension."""
     if "format" in inner:
         return f"audio/{inner['format']}"
     if found := re.match(r"data:([^;,]+)", str(path)):
@@ -73,7 +81,7 @@ def _media_type(inner: Json, path: Any) -> str:
     return "image/" + str(path).partition("?")[0].rpartition(".")[2]
 
 
-def spoken(messages: list[Any], source: ObjectSource) -> Json:
+def reply_fields(messages: list[Any], source: ObjectSource) -> Json:
     """The `message` and `reasoning_content` of a reply."""
     blocks: list[Any] = []
     thoughts: list[Any] = []
@@ -83,7 +91,8 @@ def spoken(messages: list[Any], source: ObjectSource) -> Json:
         if body.get("type") == "reasoning":
             thoughts += [block.get("text") for block in mappings(body.get("summary")) + mappings(content)]
         elif "role" not in body and "type" in body:
-            blocks += [] if dialects.calls_in(body) else [body]  # Such as a search that the provider ran.
+            if not dialects.calls_in(body):
+                blocks.append(body)  # An item that is no message or call, such as a search that the provider ran.
         else:
             thoughts += [body.get("reasoning_content") or body.get("reasoning")]
             thoughts += [block.get("thinking") for block in mappings(content)]
@@ -92,16 +101,21 @@ def spoken(messages: list[Any], source: ObjectSource) -> Json:
             elif content:
                 blocks.append({"type": "text", "text": as_text(content)})
     reasoning = "\n".join(thought for thought in thoughts if thought and isinstance(thought, str))
-    return {"message": content_of(blocks, source) if blocks else ""} | present(reasoning_content=reasoning)
+    text = content_of(blocks, source) if blocks else ""
+    return {"message": text} | without_empty(reasoning_content=reasoning)
 
 
-def tool_call(call: Json, stand_in_id: str) -> Json:
+def tool_call(call: Json, fallback_id: str) -> Json:
     """ATIF wants arguments to be an object, so any others go under the key `input`."""
     arguments = call.get("args")
+    if arguments is None:
+        arguments = {}
+    elif not isinstance(arguments, dict):
+        arguments = {"input": arguments}
     return {
-        "tool_call_id": stand_in_id if call.get("id") is None else as_text(call["id"]),
+        "tool_call_id": fallback_id if call.get("id") is None else as_text(call["id"]),
         "function_name": as_text(call.get("name") or ""),
-        "arguments": arguments if isinstance(arguments, dict) else {} if arguments is None else {"input": arguments},
+        "arguments": arguments,
     }
 
 
@@ -111,23 +125,22 @@ def metrics_of(reply: Any) -> Json:
     cached = usage.get("cached_tokens", usage.get("cache_read_input_tokens", details.get("cached_tokens")))
     cost = usage.get("cost_usd")
     prompt, completion = dialects.usage_of(reply)
-    series = {"prompt_token_ids": (int,), "completion_token_ids": (int,), "logprobs": (int, float)}
-    return present(
+    is_cost_valid = (type(cost) is float and math.isfinite(cost)) or (type(cost) is int and abs(cost) < 2**53)
+    per_token = {}
+    for key, types in _PER_TOKEN_METRICS.items():
+        values = usage.get(key)
+        if isinstance(values, list) and all(type(value) in types for value in values):
+            per_token[key] = values
+    return without_empty(
         prompt_tokens=prompt or None,
         completion_tokens=completion or None,
         cached_tokens=cached if type(cached) is int else None,
-        cost_usd=cost
-        if (type(cost) is float and math.isfinite(cost)) or (type(cost) is int and abs(cost) < 2**53)
-        else None,
+        cost_usd=cost if is_cost_valid else None,
         extra=mapping(usage.get("extra")),
-        **{
-            key: values
-            for key, types in series.items()
-            if isinstance(values := usage.get(key), list) and all(type(value) in types for value in values)
-        },
+        **per_token,
     )
 
 
-def present(**fields: Any) -> Json:
-    """Without those that say nothing."""
+def without_empty(**fields: Any) -> Json:
+    """The fields that are not None or empty. Zero and False are kept."""
     return {key: value for key, value in fields.items() if value not in (None, "", [], {})}

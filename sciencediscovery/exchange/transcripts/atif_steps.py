@@ -18,42 +18,51 @@ from versioning.runs.turn_reader import PastState, PastTurn
 _SETTINGS = ("model", "system", "instructions", "tools")
 
 
-class Steps:
+class StepBuilder:
+    """Give it a run's turns in order. `steps` and `tools` then hold the trajectory's steps and tool definitions."""
+
     def __init__(self, source: ObjectSource) -> None:
         self.steps: list[Json] = []
         self.tools: dict[str, Json] = {}
         self._source = source
-        self._settings = PayloadReader(source)  # Kept, since they seldom change.
+        self._settings_reader = PayloadReader(source)  # Shared by all turns, whose settings seldom differ.
         self._system: Any = None
-        self._position = 0  # How much of the transcript the steps cover.
-        self._calls: list[tuple[Json, str]] = []  # The unanswered calls of the latest agent step, with their ids.
+        self._covered = 0  # How many messages of the transcript the steps cover.
+        self._unanswered: list[tuple[Json, str]] = []  # The latest agent step's open calls, with their ATIF ids.
         self._agent_step: Json | None = None
-        # The transcript repeats the latest turn's reply and results, which its step already has.
+        # The next messages of the transcript will be the latest turn's reply and results. Its step has them already,
+        # so we skip them when they come.
         self._expects_reply = False
         self._expected_results: list[tuple[Any, Any]] = []
 
     def add_turn(self, row: Turn, past: PastTurn) -> Json:
         """Add what led up to the turn, and then the turn's own step, which is returned."""
         settings = self._settings_of(past)
-        gained = self._gained(past.before)
-        history = self._add_cut(row.messages_dropped, past.before, gained) if row.messages_dropped else []
+        gained = self._new_messages(past.before)
+        new_history = []
+        if row.messages_dropped:
+            new_history = self._add_compaction(row.messages_dropped, past.before, gained)
         system = settings.get("system") or settings.get("instructions")
-        if system and (history or system != self._system):
-            self._add("system", message=parts.content_of(system, self._source))
+        if system and (new_history or system != self._system):
+            self._add_step("system", message=parts.content_of(system, self._source))
         self._system = system
-        self._add_messages(history if row.messages_dropped else gained, new=gained if history else None)
+        if row.messages_dropped:
+            self._add_messages(new_history, new=gained)
+        else:
+            self._add_messages(gained)
         for tool in dialects.mappings(settings.get("tools")):
             self.tools.setdefault(parts.as_text(tool), tool)
-        return self._add_own_step(row, past, settings)
+        return self._add_turn_step(row, past, settings)
 
     def add_rest(self, state: PastState) -> None:
-        """What the run's last state holds beyond its turns."""
-        self._add_messages(self._gained(state))
+        """Add the messages in the run's last state that no step covers yet."""
+        self._add_messages(self._new_messages(state))
 
-    def _add_cut(self, dropped: int, state: PastState, gained: list[Any]) -> list[Any]:
-        """Mark that the history lost messages. If most are gone, return it, to be written out anew.
+    def _add_compaction(self, dropped: int, state: PastState, gained: list[Any]) -> list[Any]:
+        """Add a step that says that the history lost `dropped` messages.
 
-        Doing that for each small cut would make the file quadratic.
+        If it lost a large share, this returns the remaining history, which the caller writes out again. Otherwise it
+        returns nothing, because repeating the history after every small loss would make the file's size quadratic.
         """
         is_replaced = Lists(self._source).length(state.record.history) <= 2 * dropped + len(gained)
         history = state.history if is_replaced else []
@@ -61,25 +70,24 @@ class Steps:
         self._add_messages([message for message in gained if parts.as_text(message) not in kept])
         kind, boundary = ("compaction", "replace") if is_replaced else ("pruning", "truncate")
         text = f"The model's context lost {dropped:,} of its messages."
-        self._add("system", message=text, extra={"context_management": {"type": kind, "boundary": boundary}})
+        self._add_step("system", message=text, extra={"context_management": {"type": kind, "boundary": boundary}})
         self._expects_reply, self._expected_results, self._agent_step = False, [], None
         return history
 
-    def _add_own_step(self, row: Turn, past: PastTurn, settings: Json) -> Json:
+    def _add_turn_step(self, row: Turn, past: PastTurn, settings: Json) -> Json:
         reply, body = past.model_result, mapping(past.model_result)
         step = self._add_reply([] if reply is None else dialects.reply_messages(reply))
-        model, effort, count = (
-            body.get("model") or settings.get("model"),
-            body.get("reasoning_effort"),
-            body.get("llm_call_count"),
-        )
-        step |= parts.present(
+        model = body.get("model") or settings.get("model")
+        effort, count = body.get("reasoning_effort"), body.get("llm_call_count")
+        step |= parts.without_empty(
             timestamp=row.started_at.isoformat() if row.started_at else None,
             model_name=model if isinstance(model, str) else None,
             reasoning_effort=effort if isinstance(effort, str | float) else None,
             metrics=parts.metrics_of(reply),
         )
-        if type(count) is int and (count > 0 or (count == 0 and not step.keys() & {"metrics", "reasoning_content"})):
+        # ATIF allows a count of 0 only in a step that shows no sign of a model call.
+        lowest_count = 1 if "metrics" in step or "reasoning_content" in step else 0
+        if type(count) is int and count >= lowest_count:
             step["llm_call_count"] = count
         step["extra"] = mapping(body.get("extra")) | {
             "turn": row.turn,
@@ -88,29 +96,32 @@ class Steps:
         }
         for result in past.tool_results:
             call = mapping(result.call)
-            if UNMATCHED not in call and not any(known["id"] == call.get("id") for known, _ in self._calls):
-                self._add_call(step, {"id": None} | call)  # The runner made the call out of the reply's text.
+            if UNMATCHED not in call and not any(known["id"] == call.get("id") for known, _ in self._unanswered):
+                # The reply has no such call. The runner must have parsed it from the reply's text.
+                self._add_call(step, {"id": None} | call)
             self._add_result(call, result.content, is_error=result.is_error)
         self._expects_reply = reply is not None
         self._expected_results = [(mapping(result.call).get("id"), result.content) for result in past.tool_results]
         return step
 
     def _add_messages(self, messages: list[Any], new: list[Any] | None = None) -> None:
-        """With `new`, any other message is a repeat of an earlier step."""
+        """If `new` is given, messages that are not in it repeat earlier steps, and are marked as copied context."""
         for group in dialects.grouped(messages):
             if not dialects.is_from_model(group[0]):
-                if (step := self._add_input(group[0])) and new is not None and group[0] not in new:
+                step = self._add_input(group[0])
+                if step and new is not None and group[0] not in new:
                     step["is_copied_context"] = True
             elif self._expects_reply:
                 self._expects_reply = False
             else:
-                self._add_reply(group)["is_copied_context"] = True  # No turn of this run said it.
+                self._add_reply(group)["is_copied_context"] = True  # It is not a new turn of this run.
 
     def _add_input(self, message: Any) -> Json | None:
+        """Add a message that is not the model's. Returns its step, or None if it holds only tool results."""
         content = message.get("content", message) if isinstance(message, dict) else message
         results = dialects.results_in(message)
         for call_id, result, is_error in results:
-            if not self._was_expected(call_id):
+            if not self._take_expected(call_id):
                 self._add_result({"id": call_id}, result, is_error=is_error)
         if not results and (None, content) in self._expected_results:
             self._expected_results.remove((None, content))
@@ -118,9 +129,10 @@ class Steps:
         role, text = dialects.role_of(message), parts.content_of(content, self._source)
         if results and (role != "user" or not text):
             return None
-        return self._add("system" if role in ("system", "developer") else "user", message=text)
+        return self._add_step("system" if role in ("system", "developer") else "user", message=text)
 
-    def _was_expected(self, call_id: Any) -> bool:
+    def _take_expected(self, call_id: Any) -> bool:
+        """Whether the latest turn's step has this result already. Each of its results matches only once."""
         for index, (expected, _content) in enumerate(self._expected_results):
             if call_id in (None, expected):
                 del self._expected_results[index]
@@ -128,8 +140,8 @@ class Steps:
         return False
 
     def _add_reply(self, messages: list[Any]) -> Json:
-        self._agent_step = step = self._add("agent", **parts.spoken(messages, self._source))
-        self._calls, self._expected_results = [], []
+        self._agent_step = step = self._add_step("agent", **parts.reply_fields(messages, self._source))
+        self._unanswered, self._expected_results = [], []
         for message in messages:
             for call in dialects.calls_in(message):
                 self._add_call(step, dialects.normal_call(call))
@@ -138,42 +150,49 @@ class Steps:
     def _add_call(self, step: Json, call: Json) -> None:
         calls = step.setdefault("tool_calls", [])
         calls.append(parts.tool_call(call, f"call_{step['step_id']}_{len(calls)}"))
-        self._calls.append((call, calls[-1]["tool_call_id"]))
+        self._unanswered.append((call, calls[-1]["tool_call_id"]))
 
     def _add_result(self, call: Json, content: Any, *, is_error: bool) -> None:
-        fitting = (index for index, (known, _) in enumerate(self._calls) if known["id"] == call.get("id"))
-        index = None if UNMATCHED in call else next(fitting, None)
-        extra = parts.present(is_error=is_error or None, call_id=call.get("id") if index is None else None)
-        result = parts.present(source_call_id=None if index is None else self._calls.pop(index)[1], extra=extra)
-        observe(
-            self._agent_step or self._add("system", message=""),
-            result | {"content": parts.content_of(content, self._source)},
-        )
+        matches = (index for index, (known, _) in enumerate(self._unanswered) if known["id"] == call.get("id"))
+        index = None if UNMATCHED in call else next(matches, None)
+        if index is None:
+            # ATIF's `source_call_id` must name a call of the same step, so any other id goes in `extra`.
+            source_call_id, other_id = None, call.get("id")
+        else:
+            source_call_id, other_id = self._unanswered.pop(index)[1], None
+        extra = parts.without_empty(is_error=is_error or None, call_id=other_id)
+        result = parts.without_empty(source_call_id=source_call_id, extra=extra)
+        step = self._agent_step or self._add_step("system", message="")
+        add_observation(step, result | {"content": parts.content_of(content, self._source)})
 
-    def _add(self, source: str, **fields: Any) -> Json:
+    def _add_step(self, source: str, **fields: Any) -> Json:
         self.steps.append({"step_id": len(self.steps) + 1, "source": source, **fields})
         return self.steps[-1]
 
-    def _gained(self, state: PastState) -> list[Any]:
+    def _new_messages(self, state: PastState) -> list[Any]:
+        """The messages that the transcript has gained since the last call."""
         lists, transcript = Lists(self._source), state.record.transcript
-        slots, self._position = lists.items(transcript, self._position), lists.length(transcript)
+        slots = lists.items(transcript, self._covered)
+        self._covered = lists.length(transcript)
         return state.payloads.load_many(slots)
 
     def _settings_of(self, past: PastTurn) -> Json:
-        """Parts of the request, read without its messages."""
+        """The request's model, system prompt and tools. If it is stored in parts, its messages are not read."""
         request = records.read_kind(self._source, past.context.model_context, kinds.ModelContextSnapshot).input
         node = _node(self._source, request)
         if node and node.kind == "PayloadList":
             return {}
         if node and node.kind == "PayloadMap" and "entries" in node.value:
             slots = {json.loads(key): slot for key, slot in node.value["entries"]}
-            return {key: self._settings.load(slots[key]) for key in _SETTINGS if key in slots}
+            return {key: self._settings_reader.load(slots[key]) for key in _SETTINGS if key in slots}
         return mapping(past.model_input)
 
 
-def observe(step: Json, result: Json) -> None:
+def add_observation(step: Json, result: Json) -> None:
     step.setdefault("observation", {"results": []})["results"].append(result)
 
 
 def _node(source: ObjectSource, slot: Any) -> records.Record | None:
-    return records.read(source, ref) if (ref := slot_ref(slot)) and ref.is_record else None
+    """The top record of a payload that is stored in parts. None for any other payload."""
+    ref = slot_ref(slot)
+    return records.read(source, ref) if ref and ref.is_record else None

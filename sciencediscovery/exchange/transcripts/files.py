@@ -1,4 +1,4 @@
-"""The bytes of an import: the JSON values in a file, and the side files that it may name."""
+"""Reading a transcript file as JSON, and the side files that it names: media, subagents and continuations."""
 
 import json
 import os
@@ -13,9 +13,9 @@ from cas.references import Ref
 from versioning.payloads.values import plain
 from versioning.records import jsontext
 
-# A URL or a drive, an absolute path, or what no portable path holds.
+# Matches a URL, a drive letter, an absolute path, and characters that no portable path has.
 _NOT_RELATIVE = re.compile(r"^[a-zA-Z][a-zA-Z0-9+.-]*:|^/|[\\\x00\ud800-\udfff]")
-# So that a transcript cannot have a neighbour such as `.env` stored by calling it an image.
+# A media file must have one of these extensions. Otherwise a transcript could call `.env` an image, and get it stored.
 _MEDIA_NAME = re.compile(
     r".*\.(png|jpe?g|gif|webp|wav|mp3|mpe?g|mpga|mp4|m4a|aac|og[ag]|opus|flac|webm|aiff?)", re.IGNORECASE
 )
@@ -26,13 +26,13 @@ def read_bytes(path: Path) -> bytes:
     return path.read_bytes()
 
 
-class Value(NamedTuple):
-    place: str
+class JsonItem(NamedTuple):
+    place: str  # For messages, such as "Line 3 of runs.jsonl".
     value: Any
-    line: str | None = None  # Its own text, in a file of several lines.
+    line: str | None = None  # The value's text, if it is one line of several.
 
 
-def values_in(content: bytes, name: str) -> list[Value]:
+def parse_json_or_lines(content: bytes, name: str) -> list[JsonItem]:
     """The one value of a JSON file or each value of a JSON Lines file."""
     try:
         text = content.decode(json.detect_encoding(content), "surrogatepass")
@@ -44,27 +44,29 @@ def values_in(content: bytes, name: str) -> list[Value]:
         for number, line in enumerate(re.finditer(r"([^\r\n]*)(\r\n?|\n|\Z)", text), 1)
         if (stripped := line[1].strip("\ufeff \t"))
     )
-    if (first := next(lines, None)) is None:
+    first = next(lines, None)
+    if first is None:
         raise Invalid("UNKNOWN_TRANSCRIPT", f"{name} is empty.")
+    place, line = first
     try:
-        values = [Value(first[0], jsontext.parse(first[1]), first[1])]
-    except Invalid:
-        return [Value(name, jsontext.parse(text, name))]
-    values += [Value(place, jsontext.parse(line, place), line) for place, line in lines]
-    return values if len(values) > 1 else [Value(name, values[0].value)]
+        values = [JsonItem(place, jsontext.parse(line), line)]
+    except Invalid:  # The first line is not a value by itself, so this is not JSON Lines.
+        return [JsonItem(name, jsontext.parse(text, name))]
+    values += [JsonItem(place, jsontext.parse(line, place), line) for place, line in lines]
+    return values if len(values) > 1 else [JsonItem(name, values[0].value)]
 
 
 class SideFiles:
-    """The files that one run's source names. Each that is not read leaves a note."""
+    """The files that one run's source names. A file that is absent or refused adds a note, and is not an error."""
 
     def __init__(self, folder: Path | None, notes: list[str]) -> None:
         self.folder = folder
         self.notes = notes
         self.blobs: dict[str, Blob] = {}  # By path within the folder.
-        self.contents: list[Any] = []  # The value of each document and the digest of each media file.
+        self.contents: list[Any] = []  # For the run's id: each document's value and each media file's digest.
 
     def find(self, name: str, base: Path | None, what: str) -> Path | None:
-        """The regular file that `name` means, seen from the folder `base`, if it lies within the import's folder."""
+        """Resolve `name` against the folder `base`. Returns None unless it is a regular file inside `self.folder`."""
         if _NOT_RELATIVE.search(name):
             fault = "was refused: only relative paths with '/' are followed, and no URL is fetched"
         elif self.folder is None or base is None:

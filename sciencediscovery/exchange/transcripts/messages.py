@@ -19,29 +19,44 @@ def is_message(value: Any) -> bool:
 
 def read_messages(document: Any, place: str) -> SourceRun:
     root = mapping({"messages": document} if isinstance(document, list) else document)
-    request = next(filter(None, (mapping(root.get(key)) for key in _REQUEST_KEYS)), root)
-    response = mapping(mapping(root.get("response")).get("body") or root.get("response")) or root
-    asked, answered = dialects.history_of(request), _messages_of(response, is_root=response is root)
-    if not any(map(is_message, asked + answered if dialects.history_key(request) else answered)):
+    request, response = _request_in(root), _response_in(root)
+    request_messages = dialects.history_of(request)
+    response_messages = _messages_of(response, is_root=response is root)
+    candidates = request_messages + response_messages if dialects.history_key(request) else response_messages
+    if not any(map(is_message, candidates)):
         raise Invalid(
             "UNKNOWN_TRANSCRIPT",
             f"{place} is no transcript. Expected ATIF with 'steps', a list of messages that have a 'role', "
             "or an object with such a list under 'messages', 'input', 'history' or 'output'.",
         )
-    run = _described(root, request, response)
-    for group in dialects.grouped(asked):
-        _add(run, group)
-    groups = list(dialects.grouped(answered))
+    run = _empty_run(root, request, response)
+    for group in dialects.grouped(request_messages):
+        _add_group(run, group)
+    groups = list(dialects.grouped(response_messages))
     if len(groups) == 1 and dialects.is_from_model(groups[0][0]) and response is not root:
         run.add_reply(response, groups[0], run.add_time(_time_of(response)))
     else:
-        # A rollout: one response stands for many model calls, and so do its time and its counts.
+        # In a rollout one response covers many model calls, so its time and token counts go on the run, not on a turn.
         run.tokens = dialects.usage_of(response)
         run.add_time(_time_of(response))
         for group in groups:
-            _add(run, group)
-    run.settle()
+            _add_group(run, group)
+    run.flush_pending()
     return run
+
+
+def _request_in(root: Json) -> Json:
+    """The request that a document wraps, or else the document itself."""
+    for key in _REQUEST_KEYS:
+        if request := mapping(root.get(key)):
+            return request
+    return root
+
+
+def _response_in(root: Json) -> Json:
+    """The response that a document wraps, or else the document itself. A batch result has it under `body`."""
+    response = root.get("response")
+    return mapping(mapping(response).get("body") or response) or root
 
 
 def _messages_of(response: Json, *, is_root: bool) -> list[Any]:
@@ -49,7 +64,8 @@ def _messages_of(response: Json, *, is_root: bool) -> list[Any]:
     return dialects.reply_messages(response) if has_reply or (not is_root and "content" in response) else []
 
 
-def _described(root: Json, request: Json, response: Json) -> SourceRun:
+def _empty_run(root: Json, request: Json, response: Json) -> SourceRun:
+    """A run with the document's settings, times and rewards, but no messages yet."""
     metadata = mapping(root.get("metadata"))
     agent = root.get("agent") or metadata.get("agent_info")
     run = SourceRun(
@@ -58,12 +74,7 @@ def _described(root: Json, request: Json, response: Json) -> SourceRun:
         session=name_of(root.get("session_id")),
         settings={key: request[key] for key in _SETTINGS if request.get(key) is not None},
         history_key="input" if "input" in request and "messages" not in request else "messages",
-        details={
-            key: value
-            for key, value in root.items()
-            if key not in _SETTINGS
-            and (isinstance(value, int | float) or (isinstance(value, str) and len(value) <= _LONGEST_DETAIL))
-        },
+        details={key: value for key, value in root.items() if key not in _SETTINGS and _is_detail(value)},
     )
     if model := request.get("model") or response.get("model") or root.get("model"):
         run.settings["model"] = model
@@ -74,11 +85,18 @@ def _described(root: Json, request: Json, response: Json) -> SourceRun:
     return run
 
 
-def _add(run: SourceRun, group: list[Any]) -> None:
+def _is_detail(value: Any) -> bool:
+    return isinstance(value, int | float) or (isinstance(value, str) and len(value) <= _LONGEST_DETAIL)
+
+
+def _add_group(run: SourceRun, group: list[Any]) -> None:
+    """A group is one message, or all the items of one reply in the Responses dialect."""
     first = group[0]
     time = run.add_time(_time_of(mapping(first)))
     if dialects.is_from_model(first):
-        run.add_reply(first if len(group) == 1 and dialects.role_of(first) else {"output": group}, group, time)
+        is_one_message = len(group) == 1 and dialects.role_of(first)
+        reply = first if is_one_message else {"output": group}
+        run.add_reply(reply, group, time)
     elif results := dialects.results_in(first):
         run.add_results(first, results)
     elif first is not None:

@@ -11,7 +11,7 @@ from versioning.conversations.dialects import Json
 from versioning.records.jsontext import printable
 from versioning.runs.turn_reader import ToolResult
 
-# Marks the stand-in call of a result that answers none of its turn's calls.
+# A result that answers none of its turn's calls gets a made-up call, which has this key.
 UNMATCHED = "unmatched"
 
 
@@ -25,10 +25,11 @@ class Score(NamedTuple):
 
 @dataclass(eq=False)
 class SourceTurn:
-    lead: list[Any]  # What the history gained since the last turn's `said`, or all of it if `is_fresh`.
-    is_fresh: bool
+    # The messages between the last turn's `outputs` and this reply. With `replaces_history`, the whole history.
+    inputs: list[Any]
+    replaces_history: bool
     reply: Any
-    said: list[Any]  # The reply and its results, as messages.
+    outputs: list[Any]  # The reply and its results, as messages.
     started_at: datetime | None
     results: list[ToolResult] = field(default_factory=list)
     children: list["SourceRun"] = field(default_factory=list)
@@ -36,42 +37,46 @@ class SourceTurn:
 
 @dataclass(eq=False)
 class SourceRun:
-    """A reader fills one in the order of its file, and then calls `settle`."""
+    """A reader adds the file's messages in order, and calls `flush_pending` at the end."""
 
     format: str
     agent: str = ""
     session: str = ""
-    settings: Json = field(default_factory=dict)  # Each request, but for its messages.
-    history_key: str = "messages"
+    settings: Json = field(default_factory=dict)  # The fields of each request, other than its messages.
+    history_key: str = "messages"  # The field of a request that holds its messages.
     details: Json = field(default_factory=dict)  # What else the source says of the run.
-    opening: list[Any] = field(default_factory=list)  # Messages before the first turn that no turn saw.
+    opening: list[Any] = field(default_factory=list)  # Messages before the first turn that are not in its input.
     turns: list[SourceTurn] = field(default_factory=list)
     children: list["SourceRun"] = field(default_factory=list)
     scores: list[Score] = field(default_factory=list)
-    unscored: list[str] = field(default_factory=list)
+    unusable_scores: list[str] = field(default_factory=list)  # The names of scores that are not finite numbers.
     times: list[datetime] = field(default_factory=list)
-    tokens: tuple[int, int] = (0, 0)  # In and out, where the source counts only for the whole run.
-    _lead: list[Any] = field(default_factory=list)
-    _is_fresh: bool = False
-    _unanswered: list[Json] = field(default_factory=list)
+    tokens: tuple[int, int] = (0, 0)  # Input and output, if the source gives only totals for the whole run.
+    _pending: list[Any] = field(default_factory=list)  # Messages that belong to no turn yet.
+    _replaces_history: bool = False
+    _unanswered: list[Json] = field(default_factory=list)  # The latest reply's calls that have no result yet.
 
     def add_input(self, message: Any) -> None:
-        self._lead.append(message)
+        self._pending.append(message)
 
     def add_reply(self, reply: Any, messages: list[Any], started_at: datetime | None) -> None:
-        self.turns.append(SourceTurn(self._lead, self._is_fresh, reply, list(messages), started_at))
-        self._lead, self._is_fresh = [], False
+        self.turns.append(SourceTurn(self._pending, self._replaces_history, reply, list(messages), started_at))
+        self._pending, self._replaces_history = [], False
         self._unanswered = [dialects.normal_call(call) for message in messages for call in dialects.calls_in(message)]
 
     def add_results(self, message: Any, results: list[tuple[Any, Any, bool]]) -> None:
-        """A message that answers the latest reply. Where ids repeat or are absent, calls are answered in order."""
-        self._lead.append(message)
+        """Add a message that answers the latest reply. Each result is a call's id, its content and whether it failed.
+
+        Where ids repeat or are absent, the calls are answered in order.
+        """
+        self._pending.append(message)
         if not self.turns:
             return
-        self.settle()
+        self.flush_pending()
         for call_id, content, is_error in results:
-            fitting = (index for index, call in enumerate(self._unanswered) if call_id in (None, call["id"]))
-            if (index := next(fitting, None)) is None:
+            matches = (index for index, call in enumerate(self._unanswered) if call_id in (None, call["id"]))
+            index = next(matches, None)
+            if index is None:
                 self.add_observation(content, call_id, is_error=is_error)
             else:
                 self.turns[-1].results.append(ToolResult(self._unanswered.pop(index), content, is_error))
@@ -81,7 +86,10 @@ class SourceRun:
         self.turns[-1].results.append(ToolResult(call, content, is_error))
 
     def add_time(self, value: Any) -> datetime | None:
-        """ISO 8601, taken as UTC if it names no zone, or Unix time in seconds or milliseconds."""
+        """Parse a time and add it to `times`. Returns None if `value` is not a time.
+
+        It may be ISO 8601, taken as UTC if it names no zone, or Unix time in seconds or milliseconds.
+        """
         try:
             if type(value) in (int, float) and value > 0:
                 found = datetime.fromtimestamp(value / 1000 if value > 1e11 else value, UTC)
@@ -95,28 +103,34 @@ class SourceRun:
 
     def add_rewards(self, holder: Json) -> None:
         named: Json = {key: holder.get(key) for key in ("reward", "score")} | dialects.mapping(holder.get("rewards"))
-        self.scores += [Score(name_of(name), float(value)) for name, value in named.items() if self.counts(name, value)]
+        for name, value in named.items():
+            if self.accepts_score(name, value):
+                self.scores.append(Score(name_of(name), float(value)))
 
-    def counts(self, name: Any, value: Any) -> bool:
-        """Whether this is a score. One that has a name and a value, but is no finite number, goes into `unscored`."""
+    def accepts_score(self, name: Any, value: Any) -> bool:
+        """Whether this is a usable score. A named value that is not a finite number is noted in `unusable_scores`."""
         if not name_of(name) or value in (None, ""):
             return False
-        if is_unusable := dialects.number_of(value) is None:
-            self.unscored.append(name_of(name))
-        return not is_unusable
+        if dialects.number_of(value) is None:
+            self.unusable_scores.append(name_of(name))
+            return False
+        return True
 
-    def forget(self) -> None:
+    def clear_history(self) -> None:
         """From here on, the model sees nothing of what was said so far."""
-        self.settle()
-        self._is_fresh = True
+        self.flush_pending()
+        self._replaces_history = True
 
-    def settle(self) -> None:
-        """Messages that no reply follows go with the turn before them."""
-        (self.turns[-1].said if self.turns else self.opening).extend(self._lead)
-        self._lead = []
+    def flush_pending(self) -> None:
+        """Add the pending messages to the end of the latest turn, or to `opening` if there is no turn yet."""
+        if self.turns:
+            self.turns[-1].outputs.extend(self._pending)
+        else:
+            self.opening.extend(self._pending)
+        self._pending = []
 
 
 def name_of(value: Any) -> str:
-    """Text from a file, made fit to be the name of an agent, a session or a score."""
+    """Clean up text from a file for use as the name of an agent, a session or a score."""
     words = re.sub(r"[\x00-\x1f]", " ", value).split() if isinstance(value, str) else []
     return printable(" ".join(words))[: limits.NAME_CHARACTERS].strip()

@@ -44,12 +44,12 @@ class Exchange(ProjectConnection):
             written = export_atif(self, run_id, destination, allow_secrets=allow_secrets)
             return Exported([run_id], notes=written.notes)
         is_archive = os.fspath(destination).lower().endswith(".tar")
-        known = None if allow_secrets else Masker(self.secrets)
+        masker = None if allow_secrets else Masker(self.secrets)
         with file_errors():
             require_free(path, for_folder=not is_archive)
             with building(path) as partial, ExitStack() as files:
                 sink = TarSink(files.enter_context(open(partial, "wb"))) if is_archive else FolderSink(partial)
-                return export_layout(self.backend, run_id, sink, known=known, progress=progress)
+                return export_layout(self.backend, run_id, sink, masker=masker, progress=progress)
 
     def import_path(
         self, path: PathLike, *, tag: str | None = None, agent: str | None = None, progress: Progress = _quietly
