@@ -12,17 +12,13 @@ from typing import Any
 from django.db import connections
 from django.db.models import Field, IntegerField, Model, TextField
 
-from cas.db.sqlite import base as sqlite
-
 # SQLite takes 32,766 parameters in a statement.
 _PARAMETERS = 8_000
 
 
 def query(sql: str, *params: Any) -> list[Any]:
-    database = connections["default"]
-    if isinstance(database, sqlite.DatabaseWrapper) and database.is_in_plain_transaction():
-        return database.rows(sql, params)
-    with database.cursor() as cursor:
+    """Run one statement on the current database, and return its rows if it has any."""
+    with connections["default"].cursor() as cursor:
         cursor.execute(sql, params)
         return list(cursor.fetchall()) if cursor.description else []
 

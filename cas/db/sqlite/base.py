@@ -1,36 +1,35 @@
-"""SQLite before 3.51.3 can lose a WAL commit when one process writes while another checkpoints.
+"""Django's SQLite back end, with every write under one file lock.
 
-Checkpoints run inside commits and on close, so one `flock` around those removes the race. It also
-queues writers in the kernel, where SQLite would have them sleep, poll and at last time out.
+Before 3.51.3, SQLite can lose a WAL commit when one process writes while another checkpoints. Checkpoints happen
+only inside a commit and when a connection closes. So this back end holds an `flock` on `DATABASE.lock`:
+
+- from the start of a transaction to its end,
+- during a write outside a transaction,
+- and while it opens or closes a connection.
+
+The lock also makes writers queue in the kernel. SQLite would have them sleep, poll and at last time out.
 """
 
 import fcntl
 import os
-import re
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 from typing import Any
 
 from django.db.backends.sqlite3 import base
 
 from cas.errors import Invalid
 
-_READS = ("SELECT", "EXPLAIN")
-
-
-@lru_cache(maxsize=128)
-def _with_question_marks(sql: str) -> str:
-    return re.sub("(?<!%)%s", "?", sql).replace("%%", "%")
+_READ_STATEMENTS = ("SELECT", "EXPLAIN")
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
-    _lock: int | None = None
+    _lock_fd: int | None = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.execute_wrappers.append(self._execute)
+        self.execute_wrappers.append(self._lock_writes)
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> sqlite3.Connection:
         path = conn_params["database"]
@@ -38,67 +37,65 @@ class DatabaseWrapper(base.DatabaseWrapper):
             raise Invalid(
                 "SQLITE_TOO_OLD", f"A data directory needs SQLite 3.35. This Python has {sqlite3.sqlite_version}."
             )
-        self._lock = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
-        with self._writing():
-            # Closing any descriptor of the database would drop this process's POSIX locks on it,
-            # so it is opened here only when it does not exist yet.
+        if not os.path.isdir(os.path.dirname(path)):  # Django's commands, such as `showmigrations`, may come first.
+            self.settings_dict["STORE"].create()
+        self._lock_fd = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
+        with self._write_lock():
+            # We create the file so that only its owner can read it. We must not open one that exists:
+            # closing any descriptor of it would drop the POSIX locks that SQLite holds for this process.
             if not os.path.exists(path):
                 os.close(os.open(path, os.O_CREAT, 0o600))
             connection: sqlite3.Connection = super().get_new_connection(conn_params)
         return connection
 
-    def is_in_plain_transaction(self) -> bool:
-        """Whether Django's cursor would add nothing to a statement: the lock is held, and nobody is watching."""
-        is_watched = self.queries_logged or len(self.execute_wrappers) > 1
-        return self.in_atomic_block and not (is_watched or self.needs_rollback or self.connection is None)
-
-    def rows(self, sql: str, params: Sequence[Any]) -> list[Any]:
-        with self.wrap_database_errors:
-            return list(self.connection.execute(_with_question_marks(sql), params))
-
-    def _execute(self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]) -> Any:
-        if self.connection.in_transaction or sql.startswith(_READS):
+    def _lock_writes(
+        self, execute: Callable[..., Any], sql: str, params: Any, many: bool, context: dict[str, Any]
+    ) -> Any:
+        """Wraps every statement. BEGIN counts as a write, so inside a transaction the lock is already held."""
+        if self.connection.in_transaction or sql.startswith(_READ_STATEMENTS):
             return execute(sql, params, many, context)
-        with self._writing():
+        with self._write_lock():
             result = execute(sql, params, many, context)
             if "RETURNING" in sql and not self.connection.in_transaction:
                 # The statement commits only when its last row is read, and that must happen under the lock.
-                context["cursor"].cursor = _Rows(context["cursor"].cursor)
+                context["cursor"].cursor = _PrefetchedCursor(context["cursor"].cursor)
             return result
 
     @contextmanager
-    def _writing(self) -> Iterator[None]:
-        """Hold the lock for the block, and for as long afterwards as a transaction stays open."""
-        assert self._lock is not None
-        fcntl.flock(self._lock, fcntl.LOCK_EX)
+    def _write_lock(self) -> Iterator[None]:
+        """Hold the lock for the block. If the block leaves a transaction open, keep it until that ends."""
+        assert self._lock_fd is not None
+        fcntl.flock(self._lock_fd, fcntl.LOCK_EX)  # Returns at once if this connection holds it already.
         try:
             yield
         finally:
             if self.connection is None or not self.connection.in_transaction:
-                fcntl.flock(self._lock, fcntl.LOCK_UN)
+                fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
+
+    # The next three are the hooks that Django gives a back end for `commit`, `rollback` and `close`.
 
     def _commit(self) -> None:
-        with self._writing(), self.wrap_database_errors:
+        with self._write_lock(), self.wrap_database_errors:
             self.connection.commit()
 
     def _rollback(self) -> None:
         if self.connection is not None:
-            with self._writing(), self.wrap_database_errors:
+            with self._write_lock(), self.wrap_database_errors:
                 self.connection.rollback()
 
     def _close(self) -> None:
-        if self.connection is not None and self._lock is not None:
-            fcntl.flock(self._lock, fcntl.LOCK_EX)
+        if self.connection is not None and self._lock_fd is not None:
+            fcntl.flock(self._lock_fd, fcntl.LOCK_EX)
             try:
                 self.connection.close()
             finally:
-                fcntl.flock(self._lock, fcntl.LOCK_UN)
-                os.close(self._lock)
-                self._lock = None
+                fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
+                os.close(self._lock_fd)
+                self._lock_fd = None
 
 
-class _Rows:
-    """A cursor whose rows have all been read already."""
+class _PrefetchedCursor:
+    """Reads all of a cursor's rows at once, and then stands in for it."""
 
     def __init__(self, cursor: sqlite3.Cursor) -> None:
         self._rows = iter(cursor.fetchall())
