@@ -1,13 +1,11 @@
 #!/usr/bin/env python
-"""Django's own commands, such as `check --deploy` and `makemigrations`, on the store that the environment names."""
+"""Django's own commands, on the store that the `SCIENCEDISCOVERY_*` variables name."""
 
+import os
 import sys
 
 from django.core.management import execute_from_command_line
 
-from sciencediscovery import config
-from sciencediscovery.server.serve import set_up_server
-
 if __name__ == "__main__":
-    set_up_server(config.data_directory())
+    os.environ.setdefault("DJANGO_SETTINGS_MODULE", "sciencediscovery.settings")
     execute_from_command_line(sys.argv)

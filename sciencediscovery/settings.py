@@ -1,25 +1,43 @@
 """The server's settings. All that an operator may change comes from `SCIENCEDISCOVERY_*` variables."""
 
+import secrets
 from datetime import timedelta
+from functools import cache
 from urllib.parse import urlsplit
 
-from django.utils.functional import SimpleLazyObject
+from django.utils.functional import lazy
 
 from cas import limits
 from sciencediscovery import __version__, config
+from sciencediscovery.server import logs
 
 
+@cache
 def _stored_secret_key() -> str:
-    """Made with the store and kept in its database, so that all its servers share logins."""
+    from django.db import connection
+
     from cas.models import Installation
 
+    if Installation._meta.db_table not in connection.introspection.table_names():
+        raise Installation.DoesNotExist
     return Installation.objects.get().secret_key
+
+
+def _secret_key() -> str:
+    """The key is made with the store and kept in its database, so that all its servers share logins."""
+    from cas.models import Installation
+
+    try:
+        return _stored_secret_key()
+    except Installation.DoesNotExist:
+        # `check --deploy` asks before there is a store. Nothing is signed with this: a server creates the store first.
+        return secrets.token_urlsafe(64)
 
 
 DATA_DIR = config.data_directory()
 DATABASES = {"default": config.database_settings(DATA_DIR)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-SECRET_KEY = SimpleLazyObject(_stored_secret_key)
+SECRET_KEY = lazy(_secret_key, str)()
 DEBUG = False
 
 _public = urlsplit(config.setting("PUBLIC_URL") or "")
@@ -40,11 +58,11 @@ AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
 ]
 
-# Failed logins are counted in the database, so all workers and servers agree. A token's request never gets there.
+# Failed logins are counted in the database, so all workers and servers agree. Requests with a token skip this.
 AUTHENTICATION_BACKENDS = ["axes.backends.AxesStandaloneBackend", "django.contrib.auth.backends.ModelBackend"]
 AXES_FAILURE_LIMIT = limits.FAILED_LOGINS
 AXES_COOLOFF_TIME = timedelta(minutes=limits.LOCKOUT_MINUTES)
-# Both together: nobody can lock out a colleague elsewhere, or everyone behind one router.
+# A lockout is of one name at one address, so nobody can lock out a colleague elsewhere, or everyone behind a router.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
 AXES_USERNAME_CALLABLE = "sciencediscovery.access.logins.account"
 AXES_CLIENT_IP_CALLABLE = "sciencediscovery.access.logins.address"
@@ -56,6 +74,7 @@ AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = AXES_ENABLE_ADMIN = AXES_VERBOSE
 INSTALLED_APPS = [
     *config.STORE_APPS,
     "sciencediscovery.home",
+    "sciencediscovery.server",  # Before staticfiles, two of whose commands it overrides.
     "sciencediscovery.web",
     "sciencediscovery.web.apps.AdminConfig",
     "django.contrib.sessions",
@@ -66,6 +85,7 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
 ]
 MIDDLEWARE = [
+    "sciencediscovery.server.metrics.count_requests",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
@@ -76,9 +96,10 @@ MIDDLEWARE = [
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "sciencediscovery.web.pages.routing.content_policy",
     "axes.middleware.AxesMiddleware",
-    "sciencediscovery.server.health.Outages",
+    "sciencediscovery.server.health.DatabaseOutageMiddleware",
 ]
 ROOT_URLCONF = "sciencediscovery.urls"
+WSGI_APPLICATION = "sciencediscovery.wsgi.application"
 TIME_ZONE = "UTC"
 USE_I18N = False
 
@@ -98,7 +119,8 @@ TEMPLATES = [
 ]
 LOGIN_REDIRECT_URL = "admin:index"
 STATIC_URL = "/static/"
-WHITENOISE_USE_FINDERS = True
+STATIC_ROOT = config.setting("STATIC_ROOT")
+WHITENOISE_USE_FINDERS = True  # Files are served from the apps' own folders, so `collectstatic` is optional.
 
 REST_FRAMEWORK = {
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
@@ -117,14 +139,4 @@ SPECTACULAR_SETTINGS = {
     "POSTPROCESSING_HOOKS": ["sciencediscovery.web.rest.schema.add_components"],
 }
 
-LOGGING = {
-    "version": 1,
-    "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "[%(asctime)s] [%(process)d] [%(levelname)s] %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "loggers": {
-        "axes": {"handlers": ["stderr"], "level": "ERROR"},
-        "django": {"handlers": ["stderr"], "level": "ERROR"},
-        "sciencediscovery": {"handlers": ["stderr"], "level": "INFO"},
-    },
-}
+LOGGING = logs.LOGGING

@@ -1,1 +1,1 @@
-"""The processes of `sciencediscovery serve`, with their health check, metrics and logs."""
+"""Running a server: `serve`, the job worker, the health check, metrics, logs and our versions of Django's commands."""

@@ -1,4 +1,4 @@
-"""Whether this server can do its work, and how it is doing."""
+"""`/healthz`, `/metrics`, and the answer to a request that finds the database down."""
 
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest, HttpResponse
@@ -11,6 +11,7 @@ from cas.errors import Error, Unauthenticated
 from cas.models import Installation
 from sciencediscovery.access import rights
 from sciencediscovery.protocol import Role
+from sciencediscovery.server.metrics import CONTENT_TYPE, exposition
 from sciencediscovery.web.rest.base import json_response, problem
 
 
@@ -26,11 +27,6 @@ def healthz(request: HttpRequest) -> HttpResponse:
 
 def metrics(request: HttpRequest) -> HttpResponse:
     """Prometheus text, for an operator's token."""
-    from sciencediscovery.server.metrics import (
-        CONTENT_TYPE,
-        exposition,  # only once `serve` has given it a folder
-    )
-
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer":
         return problem(Unauthenticated("TOKEN_REQUIRED", "Send an operator's token as 'Authorization: Bearer TOKEN'."))
@@ -42,8 +38,8 @@ def metrics(request: HttpRequest) -> HttpResponse:
         return problem(error)
 
 
-class Outages(MiddlewareMixin):
-    """A 503 for whatever needs the database outside our own views, such as the login, or the frame of an error page."""
+class DatabaseOutageMiddleware(MiddlewareMixin):
+    """Answers 503 when the database fails outside our own error handling: in the login view, or in an error page."""
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
         if not isinstance(exception, OperationalError | InterfaceError):

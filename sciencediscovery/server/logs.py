@@ -7,35 +7,60 @@ from typing import Any
 
 from cas.errors import Error
 
-# Our tokens, whatever follows an authentication scheme, and a URL's query, which may be a search for a payload.
-_PRIVATE = re.compile(r"(sdt_[0-9a-f]{8})_\w+|((?i:bearer)) +\S+|(/\S*?\?)\S+")
+# Django's `LOGGING` setting. It is here because the job worker, which runs without the server's settings, uses it too.
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {
+        "private": {
+            "class": "sciencediscovery.server.logs.PrivateFormatter",
+            "format": "[%(asctime)s] [%(process)d] [%(levelname)s] %(message)s",
+        }
+    },
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "private"}},
+    "loggers": {
+        "sciencediscovery": {"handlers": ["stderr"], "level": "INFO"},
+        "axes": {"handlers": ["stderr"], "level": "ERROR"},
+        "django": {"handlers": ["stderr"], "level": "ERROR"},
+        # What `runserver` prints: a line for each request, and why it restarts.
+        "django.server": {"level": "INFO", "propagate": True},
+        "django.utils.autoreload": {"level": "INFO"},
+        # gunicorn logs the URL and the exception when a response fails halfway.
+        "gunicorn.error": {"handlers": ["stderr"]},
+    },
+}
+
+# In each pattern, the group is kept and the rest is hidden.
+_PRIVATE = [
+    re.compile(r"(sdt_[0-9a-f]{8})_\w+"),  # One of our tokens. Its prefix is no secret.
+    re.compile(r"(bearer) +\S+", re.IGNORECASE),  # Any other bearer token.
+    re.compile(r"(/\S*?\?)\S+"),  # A URL's query, which may be a search for a payload.
+]
 
 
 class PrivateFormatter(logging.Formatter):
-    def __init__(self) -> None:
-        super().__init__("[%(asctime)s] [%(process)d] [%(levelname)s] %(message)s")
-
     def format(self, record: logging.LogRecord) -> str:
-        record.exc_text = None
-        return _PRIVATE.sub(lambda found: f"{found[1] or found[2] or found[3]}[hidden]", super().format(record))
+        record.exc_text = None  # Another formatter may have cached the traceback here, with its message.
+        text = super().format(record)
+        for pattern in _PRIVATE:
+            text = pattern.sub(r"\1[hidden]", text)
+        return text
 
     def formatException(self, ei: Any) -> str:  # noqa: N802
-        """Where it was raised, and its type. Not its message, which may quote whatever was being handled."""
-        parts, error, seen = [], ei[1], set()
+        """The stack and type of each exception in the chain. Messages are left out, since they may quote a payload."""
+        tracebacks = []
+        seen = set()
+        error = ei[1]
         while error and id(error) not in seen:
             seen.add(id(error))
-            cause = error.code if isinstance(error, Error) else getattr(error, "strerror", None)
-            name = type(error).__qualname__ + (f": {cause}" if cause else "")
-            parts.append(
-                f"Traceback (most recent call last):\n{''.join(traceback.format_tb(error.__traceback__))}{name}"
-            )
+            stack = "".join(traceback.format_tb(error.__traceback__))
+            tracebacks.append(f"Traceback (most recent call last):\n{stack}{_summary(error)}")
             error = error.__cause__ or error.__context__
-        return "\nwhich led to:\n".join(reversed(parts))
+        return "\nwhich led to:\n".join(reversed(tracebacks))
 
 
-def protect(*loggers: str) -> None:
-    """Make these loggers write to standard error, through the formatter."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(PrivateFormatter())
-    for logger in map(logging.getLogger, loggers):
-        logger.handlers = [handler]
+def _summary(error: BaseException) -> str:
+    """The exception's type, with our error code or the operating system's reason if it has one."""
+    name = type(error).__qualname__
+    reason = error.code if isinstance(error, Error) else getattr(error, "strerror", None)
+    return f"{name}: {reason}" if reason else name

@@ -1,10 +1,13 @@
-"""Prometheus metrics. Each server process counts its requests in a file, and a scrape adds the files up."""
+"""Prometheus metrics.
+
+With `PROMETHEUS_MULTIPROC_DIR` set, each server process counts its requests in a file there, and a scrape adds the
+files up. `serve` sets it. Without it, a scrape has the requests of the one process that answers.
+"""
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from django.core.handlers.wsgi import WSGIHandler
 from django.db.models import Count
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
@@ -16,6 +19,8 @@ from prometheus_client.registry import Collector
 from cas.models import Job
 from sciencediscovery.maintenance import usage
 
+View = Callable[[HttpRequest], HttpResponseBase]
+
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
@@ -23,35 +28,36 @@ _requests = Counter("sciencediscovery_requests", "Requests answered.", ["method"
 _seconds = Histogram("sciencediscovery_request_seconds", "Time until the answer begins.", ["route"], registry=None)
 
 
-class MeasuredHandler(WSGIHandler):
-    """Labels are route patterns, never paths: those hold users' names, and have no bound."""
+def count_requests(get_response: View) -> View:
+    """Middleware. It labels a request by its route pattern: paths hold users' names, and there are too many."""
 
-    def get_response(self, request: HttpRequest) -> HttpResponseBase:
+    def middleware(request: HttpRequest) -> HttpResponseBase:
         start = time.perf_counter()
-        response = super().get_response(request)
+        response = get_response(request)
         route = request.resolver_match.route if request.resolver_match else "other"
+        method = request.method if request.method in _METHODS else "other"
         _seconds.labels(route).observe(time.perf_counter() - start)
-        _requests.labels(request.method if request.method in _METHODS else "other", route, response.status_code).inc()
+        _requests.labels(method, route, response.status_code).inc()
         return response
 
+    return middleware
 
-class _Store(Collector):
-    """Read from the database at each scrape, and so the same on every server."""
+
+class _StoreCollector(Collector):
+    """The store's figures. They are read from the database at each scrape, and so are the same on every server."""
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         pools, health = usage.pools(), usage.health(None)
-        verified = health.last_verify and health.last_verify.finished_at
-        jobs = dict(Job.objects.values_list("status").annotate(Count("pk")))
+        verified_at = health.last_verify.finished_at if health.last_verify else None
+        jobs = dict.fromkeys(Job.Status.values, 0) | dict(Job.objects.values_list("status").annotate(Count("pk")))
         yield _gauge("objects", "Objects stored.", "pool", {pool.pool: pool.objects for pool in pools})
         yield _gauge("stored_bytes", "Bytes stored.", "pool", {pool.pool: pool.bytes for pool in pools})
-        yield _gauge(
-            "jobs", "Jobs, past and present.", "status", {name: jobs.get(name, 0) for name in Job.Status.values}
-        )
+        yield _gauge("jobs", "Jobs, past and present.", "status", jobs)
         yield GaugeMetricFamily("sciencediscovery_damaged_objects", "Unresolved corruption reports.", health.damaged)
         yield GaugeMetricFamily(
             "sciencediscovery_last_verify_timestamp_seconds",
             "When the last full verify of the whole store ended, or 0.",
-            verified.timestamp() if verified else 0,
+            verified_at.timestamp() if verified_at else 0,
         )
 
 
@@ -64,7 +70,10 @@ def _gauge(name: str, text: str, label: str, values: dict[str, int]) -> GaugeMet
 
 def exposition() -> bytes:
     registry = CollectorRegistry()
-    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:  # Not under another WSGI server.
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
         MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-    registry.register(_Store())
+    else:
+        registry.register(_requests)
+        registry.register(_seconds)
+    registry.register(_StoreCollector())
     return generate_latest(registry)

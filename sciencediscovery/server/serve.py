@@ -1,4 +1,4 @@
-"""`sciencediscovery serve`: make the store ready, then run gunicorn and the job worker."""
+"""`sciencediscovery serve`: gunicorn with `sciencediscovery.wsgi`, and a job worker beside it."""
 
 import os
 import shutil
@@ -7,84 +7,82 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-import django
+from django.conf import settings
+from django.db import connections
+from django.urls import get_resolver
+from django.utils.module_loading import import_string
 from gunicorn.app.base import BaseApplication
 from gunicorn.arbiter import Arbiter
 
 import cas
 from cas import limits
+from cas.db.errors import store_errors
 from cas.errors import Conflict
 from sciencediscovery import config
 from sciencediscovery.protocol import Role
-from sciencediscovery.server import logs
 
 # How long requests and jobs get to finish after SIGTERM.
 _GRACE_SECONDS = 30
-
-
-def set_up_server(data_dir: Path) -> None:
-    """Start Django with the server's settings, on a store that is ready."""
-    os.environ.update(DJANGO_SETTINGS_MODULE="sciencediscovery.settings", SCIENCEDISCOVERY_DATA_DIR=str(data_dir))
-    django.setup()
-    logs.protect("django", "sciencediscovery")
-    from cas.db.errors import store_errors
-    from sciencediscovery.store.setup import prepare
-
-    with store_errors():
-        prepare(data_dir)
+_RESTART_SECONDS = 2
+_ALL_INTERFACES = ("0.0.0.0", "::")  # noqa: S104
 
 
 def serve(
     data_dir: Path, host: str, port: int, *, workers: int, demo: bool, verify_every: float, say: Callable[[str], None]
 ) -> None:
-    # First, since a port that is taken must not cost the first admin's password.
+    # Before the first admin is created: their password is shown only once, and a failed start would lose it.
     listener = _listen(host, port)
-    is_everywhere = host in ("0.0.0.0", "::")  # noqa: S104
-    name = "127.0.0.1" if is_everywhere else f"[{host}]" if ":" in host else host
-    url = f"http://{name}:{listener.getsockname()[1]}"
+    url = f"http://{_url_host(host)}:{listener.getsockname()[1]}"
+    os.environ.update(DJANGO_SETTINGS_MODULE="sciencediscovery.settings", SCIENCEDISCOVERY_DATA_DIR=str(data_dir))
     if not config.setting("PUBLIC_URL"):
-        os.environ.setdefault("SCIENCEDISCOVERY_ALLOWED_HOSTS", "*" if is_everywhere else name)
-    set_up_server(data_dir)
-    from django.db import connections
-    from django.urls import get_resolver
+        os.environ.setdefault("SCIENCEDISCOVERY_ALLOWED_HOSTS", "*" if host in _ALL_INTERFACES else _url_host(host))
+    with _metrics_folder():
+        supervisor = _Supervisor(_Gunicorn(listener, workers), verify_every)  # This loads the application.
+        password = _create_first_admin(data_dir)
+        say(f"Store:    {config.setting('S3_URL') or data_dir}\nBrowser:  {url}/admin/\nAPI docs: {url}/api/docs/")
+        if password:
+            say(f"Log in as admin with the password {password} (shown only now).")
+        else:
+            say("Lost the password? Run: sciencediscovery user password NAME")
+        if demo:
+            _start_demo(url)
+        get_resolver().check()  # Import the views once, before the workers fork.
+        connections.close_all()
+        supervisor.run()
 
-    from cas.db.errors import store_errors
-    from sciencediscovery.access import accounts
-    from sciencediscovery.store.setup import alone
 
-    with store_errors(), alone(data_dir):
-        password = accounts.create_first_admin()
-    say(f"Store:    {config.setting('S3_URL') or data_dir}\nBrowser:  {url}/admin/\nAPI docs: {url}/api/docs/")
-    say(
-        f"Log in as admin with the password {password} (shown only now)."
-        if password
-        else "Lost the password? Run: sciencediscovery user password NAME"
-    )
-    if demo:
-        project, expires = accounts.get_project(config.DEFAULT_PROJECT), datetime.now(UTC) + timedelta(minutes=10)
-        _start_demo(url, accounts.create_token(project, Role.WRITER, name="demo", expires=expires))
-    # Where each process keeps its counters. The library reads this variable when it is first imported.
-    counters = os.environ["PROMETHEUS_MULTIPROC_DIR"] = tempfile.mkdtemp(prefix="sciencediscovery-metrics-")
-    from sciencediscovery.server.metrics import MeasuredHandler
+def _url_host(host: str) -> str:
+    """How a URL on this machine names the address that we listen on."""
+    if host in _ALL_INTERFACES:
+        return "127.0.0.1"
+    return f"[{host}]" if ":" in host else host
 
-    application = MeasuredHandler()
-    get_resolver().check()  # Import the views once, before the workers fork.
-    connections.close_all()
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "sciencediscovery",
-        "worker",
-        f"--verify-every={verify_every}",
-        "--supervised",
-    ]
-    _Supervisor(_Gunicorn(application, listener, workers, counters), command).run()
+
+@contextmanager
+def _metrics_folder() -> Iterator[None]:
+    """A folder for each process's request counters. prometheus_client reads the variable when it is first imported."""
+    folder = tempfile.mkdtemp(prefix="sciencediscovery-metrics-")
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+    master = os.getpid()
+    try:
+        yield
+    finally:
+        if os.getpid() == master:  # gunicorn's workers are forked inside the block, and exit through it too.
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _create_first_admin(data_dir: Path) -> str | None:
+    from sciencediscovery.access import accounts  # models need Django set up
+    from sciencediscovery.store.setup import setup_lock
+
+    with store_errors(), setup_lock(data_dir):
+        return accounts.create_first_admin()
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -99,8 +97,12 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
-def _start_demo(url: str, token: str) -> None:
-    """As any runner would: another process, with a URL and a token."""
+def _start_demo(url: str) -> None:
+    """The demo records as any runner would: from another process, with a URL and a token."""
+    from sciencediscovery.access import accounts  # models need Django set up
+
+    project = accounts.get_project(config.DEFAULT_PROJECT)
+    token = accounts.create_token(project, Role.WRITER, name="demo", expires=datetime.now(UTC) + timedelta(minutes=10))
     environment = os.environ | {
         "SCIENCEDISCOVERY_URL": url,
         "SCIENCEDISCOVERY_TOKEN": token,
@@ -112,23 +114,29 @@ def _start_demo(url: str, token: str) -> None:
 class _Supervisor(Arbiter):  # type: ignore[misc]
     """gunicorn's master process, which also keeps one job worker running."""
 
-    def __init__(self, application: BaseApplication, command: list[str]) -> None:
+    def __init__(self, application: BaseApplication, verify_every: float) -> None:
         super().__init__(application)
-        logs.protect("gunicorn.error")
-        self._command = command
+        self._verify_every = verify_every
         self._job_worker: subprocess.Popen[bytes] | None = None
-        self._not_before = 0.0
+        self._next_start = 0.0
 
     def manage_workers(self) -> None:
+        """Called by gunicorn about once a second."""
         super().manage_workers()
-        if (not self._job_worker or self._job_worker.poll() is not None) and time.monotonic() > self._not_before:
-            if self._job_worker:
-                self.log.warning("The job worker %s has died. Starting another.", self._job_worker.pid)
-            # This very code, and nothing of the same name from the current directory.
-            folders = filter(None, [cas.INSTALL_FOLDER, os.environ.get("PYTHONPATH")])
-            environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
-            self._job_worker = subprocess.Popen(self._command, env=environment)  # noqa: S603
-            self._not_before = time.monotonic() + 2
+        if self._job_worker is None:
+            self._start_job_worker()
+        elif self._job_worker.poll() is not None and time.monotonic() > self._next_start:
+            self.log.warning("The job worker %s has died. Starting another.", self._job_worker.pid)
+            self._start_job_worker()
+
+    def _start_job_worker(self) -> None:
+        # PYTHONPATH and -P make it import the code that we run, and no module of the same name in the current folder.
+        folders = filter(None, [cas.INSTALL_FOLDER, os.environ.get("PYTHONPATH")])
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
+        options = [f"--verify-every={self._verify_every}", "--supervised"]
+        command = [sys.executable, "-P", "-m", "sciencediscovery", "worker", *options]
+        self._job_worker = subprocess.Popen(command, env=environment)  # noqa: S603
+        self._next_start = time.monotonic() + _RESTART_SECONDS
 
     def stop(self, graceful: bool = True) -> None:  # noqa: FBT002
         if worker := self._job_worker:
@@ -142,8 +150,7 @@ class _Supervisor(Arbiter):  # type: ignore[misc]
 
 
 class _Gunicorn(BaseApplication):  # type: ignore[misc]
-    def __init__(self, application: Any, listener: socket.socket, workers: int, counters: str) -> None:
-        self._application = application
+    def __init__(self, listener: socket.socket, workers: int) -> None:
         self._options = {
             "bind": f"fd://{listener.detach()}",
             "workers": workers,
@@ -151,7 +158,7 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             "threads": 8,
             "keepalive": 75,  # A model may think for a long time between a turn's two requests.
             "graceful_timeout": _GRACE_SECONDS,
-            "on_exit": lambda _arbiter: shutil.rmtree(counters, ignore_errors=True),
+            "preload_app": True,
             "limit_request_line": limits.URL_BYTES,
             "loglevel": "warning",
             "control_socket_disable": True,
@@ -163,4 +170,4 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        return self._application
+        return import_string(settings.WSGI_APPLICATION)

@@ -1,6 +1,6 @@
 """The job worker. Any number may run, on any number of servers."""
 
-import logging
+import logging.config
 import os
 import signal
 import threading
@@ -23,24 +23,26 @@ _CHORES_SECONDS = 2
 
 
 def work(store: Store, *, verify_days: float, parent: int | None) -> None:
-    """Until SIGTERM or SIGINT, or until the process `parent` is gone. A job in hand goes back to the queue."""
-    logs.protect("sciencediscovery")
-    logger.setLevel(logging.INFO)
-    shutdown, signals = threading.Event(), list[int]()
+    """Run until SIGTERM or SIGINT, or until the process `parent` is gone. A running job then goes back to the queue."""
+    logging.config.dictConfig(logs.LOGGING)
+    shutdown = threading.Event()
+    signals: list[int] = []  # A handler only appends: setting an event takes a lock, which a handler must not.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda received, _frame: signals.append(received))
 
-    # Two lanes, so that hours of store-wide work do not hold up the verify of one run.
-    lanes = [
+    # Each task has a thread. Jobs have two, so that hours of store-wide work do not hold up the verify of one run.
+    tasks = [
         (lambda: job_runner.perform_next(Job.objects.filter(project=None), shutdown), _POLL_SECONDS),
         (lambda: job_runner.perform_next(Job.objects.exclude(project=None), shutdown), _POLL_SECONDS),
         (lambda: _chores(verify_days), _CHORES_SECONDS),
         (index_some, _CHORES_SECONDS),
     ]
-    threads = [threading.Thread(target=_repeat, args=(store, shutdown, *lane)) for lane in lanes]
+    threads = [threading.Thread(target=_repeat, args=(store, shutdown, task, pause)) for task, pause in tasks]
     for thread in threads:
         thread.start()
-    while not signals and parent in (None, os.getppid()) and all(thread.is_alive() for thread in threads):
+    while not signals and all(thread.is_alive() for thread in threads):
+        if parent is not None and os.getppid() != parent:
+            break
         time.sleep(0.1)
     shutdown.set()
     for thread in threads:
@@ -53,10 +55,11 @@ def _chores(verify_days: float) -> None:
         job_runner.schedule_verify(timedelta(days=verify_days))
 
 
-def _repeat(store: Store, shutdown: threading.Event, step: Callable[[], object], pause: float) -> None:
+def _repeat(store: Store, shutdown: threading.Event, task: Callable[[], object], pause: float) -> None:
+    """Call `task` until shutdown. It returns something true if it found work, and then the pause is skipped."""
     while not shutdown.is_set():
         try:
-            if not store.run(step):
+            if not store.run(task):
                 shutdown.wait(pause)
         except Error as error:
             logger.error("The worker cannot use the store: %s", error)  # noqa: TRY400

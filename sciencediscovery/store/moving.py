@@ -81,7 +81,7 @@ def move(data_dir: Path, progress: Callable[[str], None]) -> Moved:
 def _begin(snapshot: sqlite3.Connection, data_dir: Path) -> bool:
     """Mark the target as this store's. Returns whether it has the whole store already."""
     [(store_id,)] = snapshot.execute("SELECT store_id FROM cas_installation")
-    with setup.alone(data_dir):
+    with setup.setup_lock(data_dir):
         setup.migrate()
         # The source may have more: the server's own tables, which hold sessions and are made again.
         ours, theirs = sql.query(applied := "SELECT app, name FROM django_migrations"), set(snapshot.execute(applied))
@@ -92,7 +92,7 @@ def _begin(snapshot: sqlite3.Connection, data_dir: Path) -> bool:
         target = Installation.objects.get_or_create(pk=1, defaults={"store_id": store_id, "secret_key": ""})[0]
         if target.store_id != store_id:
             raise Conflict("DESTINATION_NOT_EMPTY", "The database holds another store. Give an empty one.")
-        setup.claim(store_id)
+        setup.claim_blob_store(store_id)
     return bool(target.secret_key)
 
 

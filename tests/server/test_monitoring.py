@@ -1,6 +1,7 @@
 """Metrics and logs."""
 
 import logging
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -26,10 +27,9 @@ def test_metrics_need_an_operator_and_add_up_all_processes(server):
     assert [health_checks() for _ in range(3)] == [before + 60] * 3
 
 
-def test_logs_hold_no_payload_and_no_token(capsys):
-    from sciencediscovery.server import logs
-
-    logs.protect("private")
+def test_logs_hold_no_payload_and_no_token(capsys, monkeypatch):
+    [handler] = logging.getLogger("django").handlers
+    monkeypatch.setattr(handler, "stream", sys.stderr)
     payload, secret = "patient " + "4711", "sdt_0123abcd_" + "f" * 64
     try:
         try:
@@ -37,7 +37,9 @@ def test_logs_hold_no_payload_and_no_token(capsys):
         except KeyError as error:
             raise ValueError(payload) from error
     except ValueError:
-        logging.getLogger("private").exception("GET /search?q=%s with %s and Bearer %s", "patient", secret, "other")
+        logging.getLogger("django.request").exception(
+            "GET /search?q=%s with %s and Bearer %s", "patient", secret, "other"
+        )
     written = capsys.readouterr().err
     assert all(part in written for part in ("KeyError", "ValueError", "test_monitoring.py", "sdt_0123abcd", "/search"))
     assert not any(part in written for part in ("patient", "ffff", "other"))

@@ -73,19 +73,24 @@ class Cli:
 class Server:
     """`sciencediscovery serve` on a free loopback port."""
 
+    url_pattern = r"Browser: +(\S+)/admin/"
+
     def __init__(self, data_dir, *options, bind="127.0.0.1:0", **variables):
         self.data_dir = Path(data_dir)
         self._log = tempfile.NamedTemporaryFile(suffix=".log")  # noqa: SIM115
         self.process = subprocess.Popen(
-            [*COMMAND, "serve", "--bind", bind, *options],
+            self.command(bind, options),
             env=environment(data_dir=data_dir, **variables),
             stdout=self._log,
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-        self.url = self.wait_for(r"Browser: +(\S+)/admin/")[1]
+        self.url = self.wait_for(self.url_pattern)[1]
         httpx.get(f"{self.url}/healthz", timeout=60).raise_for_status()
         self.store = Store(self.data_dir)
+
+    def command(self, bind, options):
+        return [*COMMAND, "serve", "--bind", bind, *options]
 
     @property
     def output(self):

@@ -23,7 +23,17 @@ def settings_of(url: str) -> dict[str, Any]:
         options = conninfo_to_dict(url) if url.startswith(("postgres://", "postgresql://")) else {}
     except ProgrammingError:  # Its message quotes the URL, password and all.
         options = {}
-    if not (name := options.pop("dbname", None)):
+    if not options.get("dbname"):
         message = "The database's URL must look like postgres://USER:PASSWORD@HOST:PORT/NAME, with percent-encoding."
         raise Invalid("INVALID_SETTING", message)
-    return {"ENGINE": "cas.db.postgres", "NAME": name, "OPTIONS": _DEFAULTS | options, "CONN_MAX_AGE": None}
+    return {
+        "ENGINE": "cas.db.postgres",
+        # `dbshell` looks for these five here, and not among the options.
+        "NAME": options.pop("dbname"),
+        "USER": options.pop("user", ""),
+        "PASSWORD": options.pop("password", ""),
+        "HOST": options.pop("host", ""),
+        "PORT": options.pop("port", ""),
+        "OPTIONS": _DEFAULTS | options,
+        "CONN_MAX_AGE": None,
+    }
