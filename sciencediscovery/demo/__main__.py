@@ -13,23 +13,25 @@ TASK = "Compare nitrate across the three lake sites. Publish a figure and a shor
 
 
 def record(project: sd.Project, folder: Path) -> tuple[str, str]:
-    """The ids of the run and of its fork."""
-    first, second = folder / "careful", folder / "hasty"
-    (first / "data").mkdir(parents=True)
-    (first / "data/nitrate.csv").write_text(study.samples())
-    project.artifacts.declare("data/nitrate.csv", workspace=first, origin="uploaded", description="Made-up samples.")
+    """Record a careful run and a hasty fork of it, and score both. Returns their ids."""
+    careful_folder, hasty_folder = folder / "careful", folder / "hasty"
+    (careful_folder / "data").mkdir(parents=True)
+    (careful_folder / "data/nitrate.csv").write_text(study.samples())
+    project.artifacts.declare(
+        "data/nitrate.csv", workspace=careful_folder, origin="uploaded", description="Made-up samples."
+    )
 
     behavior = {"model": script.MODEL, "system": CAREFUL, "tools": agent.TOOLS}
     code = Path(__file__).parent
-    with project.start_run("analyst", workspace=first, behavior=behavior, session="demo", harness=code) as run:
-        agent.work(
-            run, first, script.CAREFUL, [{"role": "system", "content": CAREFUL}, {"role": "user", "content": TASK}]
-        )
+    with project.start_run("analyst", workspace=careful_folder, behavior=behavior, session="demo", harness=code) as run:
+        messages = [{"role": "system", "content": CAREFUL}, {"role": "user", "content": TASK}]
+        agent.run_loop(run, careful_folder, script.CAREFUL, messages)
     hasty = behavior | {"system": HASTY}
-    with project.fork(run.id, script.FORK_AT, workspace=second, behavior=hasty, harness=code) as fork:
-        agent.work(fork, second, script.HASTY, [{"role": "system", "content": HASTY}, *fork.messages[1:]])
+    with project.fork(run.id, script.FORK_AT, workspace=hasty_folder, behavior=hasty, harness=code) as fork:
+        messages = [{"role": "system", "content": HASTY}, *fork.messages[1:]]
+        agent.run_loop(fork, hasty_folder, script.HASTY, messages)
 
-    for scored, workspace in ((run, first), (fork, second)):
+    for scored, workspace in ((run, careful_folder), (fork, hasty_folder)):
         summary = json.loads((workspace / "summary.json").read_text())
         error = max(abs(summary[site]["mean"] - mean) for site, mean in study.TRUE_MEANS.items())
         project.evaluate(

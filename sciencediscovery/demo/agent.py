@@ -11,6 +11,8 @@ from sciencediscovery.demo import script
 
 
 class Tools:
+    """Each public method is a tool, and its docstring is the description that the model is given."""
+
     def __init__(self, run: sd.Run, turn: sd.Turn, workspace: Path) -> None:
         self._run = run
         self._turn = turn
@@ -32,7 +34,7 @@ class Tools:
         """Have a subagent work on a copy of the data."""
         copy = shutil.copytree(self._workspace / "data", self._workspace.parent / "checker" / "data").parent
         with self._run.subagent("checker", workspace=copy, behavior={"model": script.MODEL}) as child:
-            return work(child, copy, script.CHECKER, [{"role": "user", "content": task}])
+            return run_loop(child, copy, script.CHECKER, [{"role": "user", "content": task}])
 
     def publish(self, path: str, inputs: list[str]) -> str:
         """Publish a file, and name the artifacts that it was made from."""
@@ -69,15 +71,18 @@ def _definition(name: str, tool: Any) -> dict[str, Any]:
 TOOLS = [_definition(name, tool) for name, tool in vars(Tools).items() if not name.startswith("_")]
 
 
-def work(run: sd.Run, workspace: Path, lines: list[script.Line], messages: list[Any]) -> str:
-    """Take turns until the model calls no tool, and return its last words."""
+def run_loop(run: sd.Run, workspace: Path, replies: list[script.Reply], messages: list[Any]) -> str:
+    """Take turns until the model calls no tool, and return its last message's text."""
     while True:
         request = {"model": script.MODEL, "messages": messages, "tools": TOOLS}
         with run.turn(request) as turn:
-            turn.model_result(reply := script.reply(lines, turn.index, request))
-            messages.append(message := reply["choices"][0]["message"])
+            reply = script.reply(replies, turn.index, request)
+            turn.model_result(reply)
+            message = reply["choices"][0]["message"]
+            messages.append(message)
             for call in message.get("tool_calls", []):
-                result = turn.run_tool(call, getattr(Tools(run, turn, workspace), call["function"]["name"]))
+                tool = getattr(Tools(run, turn, workspace), call["function"]["name"])
+                result = turn.run_tool(call, tool)
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
             turn.state["files"] = sorted(path.name for path in workspace.iterdir() if path.is_file())
         if "tool_calls" not in message:

@@ -7,8 +7,8 @@ from sciencediscovery.demo import study
 
 MODEL = "scripted (no real model)"
 
-Call = tuple[str, dict[str, Any]]
-Line = tuple[str, list[Call]]
+Call = tuple[str, dict[str, Any]]  # A tool's name and arguments.
+Reply = tuple[str, list[Call]]  # What the model says in one turn, and the tools that it calls.
 
 
 def _python(path: str, code: str) -> Call:
@@ -19,7 +19,7 @@ _PLOT, _WRITE = _python("plot.py", study.PLOT), _python("write_report.py", study
 _PUBLISH_FIGURE: Call = ("publish", {"path": "figure.svg", "inputs": ["data/nitrate.csv"]})
 _PUBLISH_REPORT: Call = ("publish", {"path": "report.md", "inputs": ["figure.svg"]})
 
-CAREFUL: list[Line] = [
+CAREFUL: list[Reply] = [
     ("I will look at the data first.", [("read_file", {"path": "data/nitrate.csv"})]),
     ("Three sites with eight replicates each. Now the means.", [_python("analyse.py", study.analysis("nitrate"))]),
     ("I misnamed the column: it is `nitrate_mg_l`.", [_python("analyse.py", study.analysis("nitrate_mg_l"))]),
@@ -44,20 +44,20 @@ CAREFUL: list[Line] = [
     ("Nitrate rises from **inlet** to **outlet**. The figure and the revised report are published.", []),
 ]
 
-FORK_AT = 3
-HASTY: list[Line] = [
+FORK_AT = 3  # The hasty fork shares the careful run's turns up to this one.
+HASTY: list[Reply] = [
     *CAREFUL[: FORK_AT + 1],
     ("I was told to keep every value, so I will plot them as they are.", [_PLOT, _WRITE]),
     ("Nitrate is highest at the **inlet**.", []),
 ]
 
-CHECKER: list[Line] = [
+CHECKER: list[Reply] = [
     ("I will compare each value with the median.", [_python("check.py", study.CHECK)]),
     ("Inlet replicate 6 is ten times its neighbours: probably a slipped decimal point.", []),
 ]
 
 
-def reply(script: list[Line], turn: int, request: dict[str, Any]) -> dict[str, Any]:
+def reply(script: list[Reply], turn: int, request: dict[str, Any]) -> dict[str, Any]:
     said, calls = script[turn]
     message: dict[str, Any] = {"role": "assistant", "content": said}
     if calls:

@@ -8,12 +8,14 @@ TRUE_MEANS = {"inlet": 2.6, "centre": 3.0, "outlet": 3.5}
 def samples() -> str:
     """Eight replicates a site, one of them with a slipped decimal point."""
     generator = random.Random(7)  # noqa: S311
-    rows = [
-        f"{site},{replicate},{generator.gauss(mean, 0.09) * (10 if (site, replicate) == ('inlet', 6) else 1):.2f}"
-        for site, mean in TRUE_MEANS.items()
-        for replicate in range(1, 9)
-    ]
-    return "\n".join(["site,replicate,nitrate_mg_l", *rows, ""])
+    rows = ["site,replicate,nitrate_mg_l"]
+    for site, mean in TRUE_MEANS.items():
+        for replicate in range(1, 9):
+            value = generator.gauss(mean, 0.09)
+            if (site, replicate) == ("inlet", 6):
+                value *= 10
+            rows.append(f"{site},{replicate},{value:.2f}")
+    return "\n".join(rows) + "\n"
 
 
 def analysis(column: str, limit: str = "float('inf')") -> str:

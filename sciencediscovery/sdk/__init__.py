@@ -1,1 +1,1 @@
-"""The Python SDK: one recorder over two backends, embedded and HTTP."""
+"""The Python SDK: `sd.connect`, `Project`, `Run` and `Turn`. They work alike on a data directory and on a server."""

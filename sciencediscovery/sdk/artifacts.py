@@ -18,7 +18,7 @@ from sciencediscovery.protocol.backend import ProjectConnection
 from sciencediscovery.protocol.recording import FileSpec
 from sciencediscovery.recording.outbox import Outbox
 from sciencediscovery.recording.workspaces import PathLike
-from sciencediscovery.sdk.workspace_files import Folder
+from sciencediscovery.sdk.workspace_files import WorkspaceFiles
 from versioning.payloads.masking import Masker
 from versioning.records.descriptors import Chip, Kind, Origin
 from versioning.trees.lock import workspace_lock
@@ -28,6 +28,8 @@ EXECUTION_VARIABLE = "SCIENCEDISCOVERY_EXECUTION"
 
 
 class Materialized(msgspec.Struct):
+    """A version that was copied to `path` in a workspace."""
+
     artifact_id: str
     version_id: str
     version: int
@@ -37,13 +39,13 @@ class Materialized(msgspec.Struct):
     size: int
 
 
-# What `declare` or `materialize` returned, a version's id, or an artifact's name or id with `@NUMBER` or without.
+# A version: what `declare` or `materialize` returned, its id, or an artifact's name or id with an optional `@NUMBER`.
 VersionLike = ops.VersionInfo | Materialized | str
 VersionsLike = Sequence[VersionLike] | VersionLike
 
 
 class Options(TypedDict, total=False):
-    """`docs/artifacts.md` explains each."""
+    """The options of `declare`. `docs/artifacts.md` explains each."""
 
     name: str | None
     content: bytes | str | None
@@ -62,20 +64,25 @@ class Options(TypedDict, total=False):
 
 
 class Artifacts:
-    """`project.artifacts`."""
+    """A project's artifacts, as `project.artifacts`."""
 
     def __init__(self, project: ProjectConnection) -> None:
         self._project = project
         self._backend = project.backend
 
     def declare(self, path: PathLike, *, workspace: PathLike = ".", **options: Unpack[Options]) -> ops.VersionInfo:
-        """Publish the file at `path` in `workspace`, or `content` under that path, as a new version."""
+        """Publish the file at `path` in `workspace` as the next version of an artifact.
+
+        The artifact is named after the path, unless you give `name`. With `content`, those bytes or that text are
+        published, and no file is read. `docs/artifacts.md` explains the other options.
+        """
         if unknown := options.keys() - Options.__annotations__.keys():
             raise Invalid("INVALID_REQUEST", f"`declare` has no option {min(unknown)!r}.")
-        if (content := options.pop("content", None)) is not None:
+        content = options.pop("content", None)
+        if content is not None:
             blob = blob_of(content.encode() if isinstance(content, str) else bytes(memoryview(content)), "data")
             return self._publish(os.fspath(path), blob, options)
-        folder = Folder(self._project, workspace)
+        folder = WorkspaceFiles(self._project, workspace)
         path = folder.relative(path)
         folder.require()
         with file_errors(), workspace_lock(folder.path):
@@ -85,7 +92,7 @@ class Artifacts:
     def declare_many(
         self, paths: Sequence[PathLike], *, workspace: PathLike = ".", **options: Unpack[Options]
     ) -> list[ops.Outcome]:
-        """Publish each file under its path. One that is refused does not stop the others: check each `ok`."""
+        """Publish each file under its path. A refused file does not raise, so check each outcome's `ok`."""
         if isinstance(paths, str) or any(map(options.get, ("name", "content", "artifact_id", "base_version_id"))):
             message = "A batch takes a list of paths, and no `name`, `content` or base. Declare such a file alone."
             raise Invalid("INVALID_REQUEST", message)
@@ -96,14 +103,18 @@ class Artifacts:
     def materialize(
         self, artifact: VersionLike, version: int | None, path: PathLike, *, workspace: PathLike = "."
     ) -> Materialized:
-        """Copy a version, or for None the latest, to `path`. It is an input of what is then declared there."""
-        folder = Folder(self._project, workspace)
+        """Copy a version of an artifact to `path` in `workspace`. If `version` is None, the latest is copied.
+
+        No file is overwritten. While a file is at that path, the version counts as an input of whatever is declared in
+        the workspace.
+        """
+        folder = WorkspaceFiles(self._project, workspace)
         path, found = folder.relative(path), self.get(artifact, version)
         with file_errors():
             folder.path.mkdir(parents=True, exist_ok=True)
             with workspace_lock(folder.path):
                 folder.place(self._backend, found.content, path)
-            with suppress(Forbidden):  # A reader can declare nothing, so has no inputs to note.
+            with suppress(Forbidden):  # A reader may not note this, and need not: a reader cannot declare.
                 self._backend.call(ops.NoteMaterialized(folder.key, found.version_id, path))
         content = found.content
         return Materialized(
@@ -111,12 +122,15 @@ class Artifacts:
         )
 
     def get(self, artifact: VersionLike, version: int | None = None) -> ops.VersionInfo:
-        """A version, by default the latest."""
+        """Describe one version. If `artifact` is a name or an artifact's id and `version` is None, it is the latest."""
         target = target_of(artifact) if version is None or isinstance(artifact, str) else artifact.artifact_id
         return self._backend.call(ops.GetVersion(target, version))
 
     def read(self, artifact: VersionLike, version: int | None = None) -> bytes:
-        """A version's bytes, checked against its size and digest. `project.stream(found.content)` does it in pieces."""
+        """A version's bytes, checked against its size and digest.
+
+        For a large file, use `project.stream(project.artifacts.get(...).content)`.
+        """
         return read_object(self._backend, self.get(artifact, version).content)
 
     def log(
@@ -131,7 +145,7 @@ class Artifacts:
         return list(every(self._backend.call, ops.ListVersions(artifact, session, run, turn, limit=2_000)))
 
     def lineage(self, artifact: VersionLike, *, limit: int = 500) -> ops.Lineage:
-        """The turns, executions and versions behind a version, and those that used it."""
+        """The graph of the turns, executions and versions that led to a version, and of the ones that used it."""
         return self._backend.call(ops.GetLineage(target_of(artifact), limit))
 
     def _publish(self, path: str, blob: Blob, options: Mapping[str, Any]) -> ops.VersionInfo:
@@ -150,7 +164,7 @@ class Artifacts:
         return outbox.send(parse(ops.Declare, fields), blob.ref)
 
     def list(self, *, kind: Kind | None = None) -> list[ops.ArtifactInfo]:
-        """Newest first."""
+        """The project's artifacts, newest first."""
         return list(every(self._backend.call, ops.ListArtifacts(kind, limit=2_000)))
 
 
@@ -159,4 +173,6 @@ def target_of(version: VersionLike) -> str:
 
 
 def targets_of(versions: VersionsLike) -> list[str]:
-    return [target_of(version) for version in ([versions] if isinstance(versions, VersionLike) else versions)]
+    if isinstance(versions, VersionLike):
+        return [target_of(versions)]
+    return [target_of(version) for version in versions]

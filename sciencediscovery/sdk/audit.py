@@ -15,7 +15,7 @@ from versioning.records import audits
 
 
 class Audit:
-    """`project.audit`."""
+    """A project's audit records, as `project.audit`. They record provenance, such as commands and web fetches."""
 
     def __init__(self, project: ProjectConnection) -> None:
         self._project = project
@@ -30,21 +30,25 @@ class Audit:
         turn: int | None = None,
         **fields: Any,
     ) -> ops.AuditInfo:
-        """Add a record. Where its schema has a reference, give one, or text, JSON, bytes or a `Path` to be stored."""
+        """Add an audit record. `docs/artifacts.md` lists the kinds and their fields.
+
+        For a field that holds a reference, you may also give text, JSON, bytes or a `Path`, which is then stored.
+        """
         outbox = Outbox(self._project.backend)
         contents = AuditFields(outbox.add, Masker(self._project.secrets))
-        checked = untagged(contents.fields(kind, fields))
+        checked = without_kind(contents.fields(kind, fields))
         return outbox.send(ops.RecordAudit(kind, checked, str(uuid.uuid4()), session, run, turn), *contents.refs)
 
     def get(self, record_id: str) -> ops.AuditDetail:
+        """One audit record, with its fields."""
         return self._project.backend.call(ops.GetAudit(record_id))
 
     def list(
         self, kind: str | None = None, *, session: str | None = None, run: str | None = None, turn: int | None = None
     ) -> list[ops.AuditInfo]:
-        """Newest first."""
+        """The audit records that match all the given filters, newest first."""
         return list(every(self._project.backend.call, ops.ListAudit(kind, session, run, turn, limit=2_000)))
 
 
-def untagged(fields: audits.Fields) -> dict[str, Any]:
+def without_kind(fields: audits.Fields) -> dict[str, Any]:
     return {name: value for name, value in msgspec.to_builtins(fields).items() if name != "kind"}

@@ -20,7 +20,10 @@ T = TypeVar("T")
 
 
 class EmbeddedBackend:
-    """Whoever can open the directory has every role. Django starts, and the directory appears, on first use."""
+    """Calls the handlers in this process. Whoever can open the directory has every role.
+
+    Django is started, and the directory created if need be, on first use.
+    """
 
     def __init__(self, data_dir: Path, project: str) -> None:
         self._data_dir = data_dir
@@ -35,7 +38,7 @@ class EmbeddedBackend:
         return self.run(lambda caller: caller.fetch(refs))
 
     def perform_job(self, number: int, watcher: Callable[[int, int], None] | None) -> bool:
-        """Be the worker of one job, unless another has taken it. Returns whether we were."""
+        """Run a queued job in this process. Returns False if another worker has taken it."""
 
         def perform() -> bool:
             from sciencediscovery.maintenance.job_runner import perform_one

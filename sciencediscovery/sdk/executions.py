@@ -25,8 +25,8 @@ from sciencediscovery.recording.outbox import Outbox
 from sciencediscovery.recording.workspaces import PathLike
 from sciencediscovery.sdk import processes
 from sciencediscovery.sdk.artifacts import EXECUTION_VARIABLE, VersionsLike, targets_of
-from sciencediscovery.sdk.audit import untagged
-from sciencediscovery.sdk.workspace_files import Folder
+from sciencediscovery.sdk.audit import without_kind
+from sciencediscovery.sdk.workspace_files import WorkspaceFiles
 from versioning.payloads.audit_fields import AuditFields
 from versioning.payloads.masking import SHORTEST_SECRET, Masker, secret_in
 from versioning.records import audits
@@ -36,12 +36,12 @@ from versioning.trees.lock import without_workspace_lock
 Command = str | Sequence[PathLike]
 
 _SCRIPT_SUFFIXES = (".py", ".r", ".rmd", ".qmd", ".jl", ".sh", ".js", ".ts", ".m", ".pl", ".rb", ".sql", ".ipynb")
-# Linux allows no longer variable, so no longer secret.
+# Linux limits an environment variable to this size, so no secret that we mask is longer.
 _LONGEST_SECRET = 128 * 1024
 
 
 class Options(TypedDict, total=False):
-    """`docs/artifacts.md` explains each."""
+    """The options of `execute`. `docs/artifacts.md` explains each."""
 
     inputs: VersionsLike
     exclude: Sequence[str]
@@ -56,137 +56,168 @@ class Options(TypedDict, total=False):
 
 @dataclass
 class Executed:
+    """A command that has run. `id` is that of its audit record, and `fields` is all that was recorded."""
+
     id: str
     fields: audits.Execution
     _backend: Backend
 
     @property
     def exit_code(self) -> int:
+        """As a shell reports it: 127 if there is no such program, and 128 + N after signal N."""
         return self.fields.exit_code
 
     @property
     def derivations(self) -> list[audits.Derivation]:
+        """The files that the command created or modified."""
         return self.fields.derivations
 
     @property
     def stdout(self) -> str:
-        """As recorded, so masked."""
+        """The command's standard output, read from the store. Secrets in it are masked."""
         return read_object(self._backend, self.fields.stdout).decode(errors="backslashreplace")
 
     @property
     def stderr(self) -> str:
+        """The command's standard error, read from the store. Secrets in it are masked."""
         return read_object(self._backend, self.fields.stderr).decode(errors="backslashreplace")
 
 
-def _location(project: ProjectConnection) -> dict[str, str]:
-    """Variables that lead a command's own calls to this project, whatever the inherited ones say.
+def _store_variables(project: ProjectConnection) -> dict[str, str]:
+    """Environment variables that point the command's own SDK or CLI calls at this project.
 
-    A command may be a model's code, so it gets no token that the environment did not already offer it.
+    They never add a token, because the command may be code that a model wrote. It can only inherit one.
     """
     backend: Any = project.backend
-    found = {"URL": "", "DATA_DIR": str(project.data_dir)} if project.data_dir else {"URL": backend.url}
-    if not project.data_dir and config.setting("TOKEN") != project.secrets.get("SCIENCEDISCOVERY_TOKEN"):
-        found["TOKEN"] = ""  # It may be meant for another server.
-    return {f"SCIENCEDISCOVERY_{name}": value for name, value in (found | {"PROJECT": backend.project}).items()}
+    if project.data_dir:
+        settings = {"URL": "", "DATA_DIR": str(project.data_dir)}
+    else:
+        settings = {"URL": backend.url}
+        if config.setting("TOKEN") != project.secrets.get("SCIENCEDISCOVERY_TOKEN"):
+            settings["TOKEN"] = ""  # The inherited token may be for another server, so do not send it to this one.
+    settings["PROJECT"] = backend.project
+    return {f"SCIENCEDISCOVERY_{name}": value for name, value in settings.items()}
 
 
-class Execution:
-    """Making one checks all that could refuse its record, so that no command runs in vain.
+class CommandRecorder:
+    """Runs one command and records it.
 
-    The workspace is not locked while the command runs: it may itself declare, materialize or take a snapshot.
+    The constructor checks the options, the run and the inputs, so that we do not run a command and then fail to record
+    it. The workspace is not locked while the command runs, because it may itself declare, materialize or snapshot.
     """
 
     def __init__(self, project: ProjectConnection, command: Command, workspace: PathLike, options: Options) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
             raise Invalid("INVALID_REQUEST", f"`execute` has no option {min(unknown)!r}.")
-        self._argv = ["/bin/sh", "-c", command] if isinstance(command, str) else [os.fsdecode(word) for word in command]
+        if isinstance(command, str):
+            self._argv, self._code = ["/bin/sh", "-c", command], command
+        else:
+            self._argv = [os.fsdecode(word) for word in command]
+            self._code = shlex.join(self._argv)
         if not command or "\0" in "".join(self._argv):
             raise Invalid("INVALID_REQUEST", "A command is a shell line or a list of arguments, with no NUL in it.")
-        self._code = command if isinstance(command, str) else shlex.join(self._argv)
         self._backend, self._options = project.backend, options
-        self._folder = Folder(project, workspace)
-        self._folder.require()
-        place = {name: options.get(name) for name in ("session", "run", "turn")}
-        self._operation = parse(RecordAudit, {"kind": "execution", "fields": {}, "id": str(uuid.uuid4()), **place})
-        if self._operation.run:
-            self._backend.call(GetRun(self._operation.run))
-        named = [self._backend.call(GetVersion(target)).version_id for target in targets_of(options.get("inputs", ()))]
-        self._inputs = list(dict.fromkeys([*named, *options.get("materialized", ()), *self._folder.materialized()]))
-        # Python holds back what it prints into a pipe, and the output is meant to be live.
-        self._variables = {"PYTHONUNBUFFERED": "1", **os.environ, **_location(project), **options.get("env", {})}
-        given = {name: secret for name, value in options.get("env", {}).items() if (secret := secret_in(name, value))}
-        self._masker = Masker(project.secrets | given)
-        self._outbox = Outbox(self._backend)
-        self._contents = AuditFields(self._outbox.add, self._masker)
+        self._workspace = WorkspaceFiles(project, workspace)
+        self._workspace.require()
 
-    def perform(self) -> Executed:
-        uid, exclude, echo = str(self._operation.id), self._options.get("exclude", ()), self._options.get("echo", True)
+        producer = {name: options.get(name) for name in ("session", "run", "turn")}
+        self._operation = parse(RecordAudit, {"kind": "execution", "fields": {}, "id": str(uuid.uuid4()), **producer})
+        if self._operation.run:
+            self._backend.call(GetRun(self._operation.run))  # Raises if there is no such run.
+        named = [self._backend.call(GetVersion(target)).version_id for target in targets_of(options.get("inputs", ()))]
+        self._inputs = list(dict.fromkeys([*named, *options.get("materialized", ()), *self._workspace.materialized()]))
+
+        # Python buffers what it prints to a pipe, and we want to show the output as it comes.
+        self._variables = {"PYTHONUNBUFFERED": "1", **os.environ, **_store_variables(project), **options.get("env", {})}
+        secrets = dict(project.secrets)
+        for name, value in options.get("env", {}).items():
+            if secret := secret_in(name, value):
+                secrets[name] = secret
+        self._masker = Masker(secrets)
+        self._outbox = Outbox(self._backend)
+        self._audit_fields = AuditFields(self._outbox.add, self._masker)
+
+    def run(self) -> Executed:
+        """After Ctrl-C the command is stopped and recorded, and only then is `KeyboardInterrupt` raised."""
+        uid = str(self._operation.id)
+        exclude, echo = self._options.get("exclude", ()), self._options.get("echo", True)
         with (
             file_errors(),
-            without_workspace_lock(self._folder.path),
+            without_workspace_lock(self._workspace.path),
             tempfile.NamedTemporaryFile() as out,
             tempfile.NamedTemporaryFile() as err,
         ):
-            before, scripts, started_at = self._folder.stamps(exclude), self._scripts(), moment()
-            key = self._folder.key
+            before = self._workspace.stamps(exclude)
+            scripts = self._scripts()
+            started_at = moment()
+            workspace_key = self._workspace.key
             ended = processes.run(
                 self._argv,
-                self._folder.path,
+                self._workspace.path,
                 self._variables | {EXECUTION_VARIABLE: uid},
                 processes.Tee(out, sys.stdout if echo else None),
                 processes.Tee(err, sys.stderr if echo else None),
                 self._options.get("timeout"),
             )
-            finished_at, after = moment(), self._folder.stamps(exclude)
+            finished_at = moment()
+            after = self._workspace.stamps(exclude)
             code = self._masker.mask(self._code)
             fields = audits.Execution(
-                status="cancelled" if ended.is_cancelled else "failed" if ended.exit_code else "succeeded",
+                status=ended.status,
                 command=shown(code)[:2_000],
-                code=self._contents.store(code, "code"),
-                stdout=self._output(out),
-                stderr=self._output(err),
-                environment=self._contents.store(self._environment(), "environment"),
+                code=self._audit_fields.store(code, "code"),
+                stdout=self._store_output(out),
+                stderr=self._store_output(err),
+                environment=self._audit_fields.store(self._masked_variables(), "environment"),
                 exit_code=ended.exit_code,
                 started_at=started_at,
                 finished_at=finished_at,
-                working_directory=shown(self._folder.path),
-                workspace=key,
+                working_directory=shown(self._workspace.path),
+                workspace=workspace_key,
                 scripts=scripts,
                 inputs=self._inputs,
                 deleted=sorted(map(shown, before.keys() - after.keys())),
             )
-            for path in sorted(path for path, stamp in after.items() if before.get(path) != stamp):
-                self._derive(fields, path, is_new=path not in before)
+            changed = [path for path, stamp in after.items() if before.get(path) != stamp]
+            for path in sorted(changed):
+                self._add_changed_file(fields, path, is_new=path not in before)
             self._send(fields)
         if ended.interrupt:
             raise ended.interrupt
         return Executed(uid, fields, self._backend)
 
     def _scripts(self) -> list[audits.Script]:
-        """The workspace's programs that the command line names, as they were before it ran."""
+        """The scripts in the workspace that the command line names. Read them before the command can change them."""
         words = self._argv
-        if words[1:2] == ["-c"] and len(words) > 2:
+        if len(words) > 2 and words[1] == "-c":  # As in `sh -c LINE`, where the words of LINE name the scripts.
             with suppress(ValueError):
                 words = shlex.split(words[2])
         found = {}
         for position, word in enumerate(words):
             if word.lower().endswith(_SCRIPT_SUFFIXES) or (position == 0 and "/" in word):
                 with suppress(Error, OSError):
-                    path = self._folder.relative(Path(word))
-                    if (self._folder.path / path).stat().st_size <= CHUNK:
-                        masked = blob_of(self._masked(self._folder.read(path).read()), media_type=TEXT)
-                        found[path] = audits.Script(path=path, content=as_state_ref(self._contents.keep(masked)))
+                    path = self._workspace.relative(Path(word))
+                    if (self._workspace.path / path).stat().st_size <= CHUNK:
+                        masked = blob_of(self._masked(self._workspace.read(path).read()), media_type=TEXT)
+                        found[path] = audits.Script(path=path, content=as_state_ref(self._audit_fields.keep(masked)))
         return list(found.values())
 
-    def _environment(self) -> dict[str, str]:
-        """Beside its name even a short password is recognised, which in output it cannot be."""
+    def _masked_variables(self) -> dict[str, str]:
+        """The command's environment, with secrets masked.
+
+        A short password cannot be recognised in output, but here its variable's name gives it away. So we pad each
+        value to the length that `secret_in` requires.
+        """
         return {
             name: f"[REDACTED:{name}]" if value and secret_in(name, value.ljust(SHORTEST_SECRET)) else value
             for name, value in sorted(self._variables.items())
         }
 
-    def _output(self, file: IO[bytes]) -> Ref:
-        """Each piece is masked with the end of the one before, since a secret may lie across the cut."""
+    def _store_output(self, file: IO[bytes]) -> Ref:
+        """Mask the secrets in a file of output, in place, and add the file to the record.
+
+        The end of each chunk is held back and masked again with the next, because a secret may span the two.
+        """
         with tempfile.TemporaryFile() as masked:
             file.seek(0)
             held = b""
@@ -200,14 +231,16 @@ class Execution:
             shutil.copyfileobj(masked, file)
         file.truncate()
         file.flush()
-        return self._contents.keep(blob_of_file(file.name, media_type=TEXT))
+        return self._audit_fields.keep(blob_of_file(file.name, media_type=TEXT))
 
     def _masked(self, content: bytes) -> bytes:
-        return os.fsencode(self._masker.mask(os.fsdecode(content))) if self._masker.may_occur_in(content) else content
+        if not self._masker.may_occur_in(content):
+            return content
+        return os.fsencode(self._masker.mask(os.fsdecode(content)))
 
-    def _derive(self, fields: audits.Execution, path: str, *, is_new: bool) -> None:
+    def _add_changed_file(self, fields: audits.Execution, path: str, *, is_new: bool) -> None:
         try:
-            blob = blob_of_file(self._folder.path / path, "data")
+            blob = blob_of_file(self._workspace.path / path, "data")
         except (Error, OSError):
             fields.unrecorded.append(shown(path))
             return
@@ -218,17 +251,16 @@ class Execution:
         )
 
     def _send(self, fields: audits.Execution) -> None:
-        """A file that something in the background still writes must not cost us the whole record."""
+        """Store the record. A file that a background process is still writing is listed as unrecorded, not stored."""
         while True:
-            self._operation.fields = untagged(fields)
+            self._operation.fields = without_kind(fields)
             try:
-                self._outbox.send(self._operation, *self._contents.refs, *(file.content for file in fields.derivations))
+                self._outbox.send(
+                    self._operation, *self._audit_fields.refs, *(file.content for file in fields.derivations)
+                )
             except Conflict as error:
-                busy = [
-                    file
-                    for file in fields.derivations
-                    if error.facts.get("path") == shown(self._folder.path) + "/" + file.path
-                ]
+                root = shown(self._workspace.path)
+                busy = [file for file in fields.derivations if error.facts.get("path") == f"{root}/{file.path}"]
                 if error.code != "FILE_CHANGED" or not busy:
                     raise
                 fields.derivations.remove(busy[0])

@@ -1,4 +1,4 @@
-"""What a run shares with its turns: the recorder, the locks and the status. `Run` adds what only a runner calls."""
+"""The base class of `Run`, with the parts that a `Turn` also uses: the recorder, the locks and the status."""
 
 import logging
 import threading
@@ -19,10 +19,10 @@ Observer = Callable[[dict[str, Any]], object]
 
 logger = logging.getLogger("sciencediscovery")
 
-# The caller gave us something that cannot be recorded. The store is as it was, so the run may go on.
+# These errors mean that the caller gave us a value that cannot be recorded. Nothing was stored, so the run may go on.
 _CALLER_FAULTS = ("UNSUPPORTED_VALUE", "LIMIT_EXCEEDED")
-# Another runner has the run, and its status is not ours to set.
-_LOST_RUN = ("STALE_HEAD", "STALE_RUNNER", "RUN_FINISHED")
+# These mean that someone else has moved, resumed or ended the run, so we must not set its status in the store.
+_RUN_TAKEN_OVER = ("STALE_HEAD", "STALE_RUNNER", "RUN_FINISHED")
 
 
 class OpenRun:
@@ -32,22 +32,23 @@ class OpenRun:
         self.project = project
         self.recorder = recorder
         self.id, self.agent, self.session, self.status = info.id, info.agent, info.session, info.status
-        self.lock = threading.RLock()
-        self.subagents: list[OpenRun] = []
+        self.lock = threading.RLock()  # Guards the recorder, which is not thread-safe.
+        self.subagents: list[OpenRun] = []  # Each commit links these, and then drops the ones that have ended.
         self.is_in_turn = False
         self._observer = on_event
-        self._tool_holds: list[Hold] = []
-        self._tools_changing = threading.Lock()
-        self._shares_workspace = False
+        self._tool_holds: list[Hold] = []  # The running tools' holds on the workspace lock.
+        self._tool_holds_lock = threading.Lock()
+        self._shares_workspace = False  # With a subagent.
         self._failure: BaseException | None = None
 
     @property
     def turns(self) -> int:
+        """How many turns are committed, including any that a fork inherits. It is also the next turn's index."""
         return self.recorder.turn
 
     @property
     def state(self) -> dict[str, Any]:
-        """Yours to fill. It lasts from turn to turn, and is recorded before and after each."""
+        """A dict for your agent's own state. It lasts from turn to turn, and is recorded before and after each."""
         return self.recorder.run_state.state
 
     @state.setter
@@ -56,50 +57,58 @@ class OpenRun:
 
     @property
     def permissions(self) -> dict[str, Any]:
+        """A dict for what the agent is allowed to do. It is recorded like `state`, and nothing enforces it."""
         return self.recorder.run_state.permissions
 
     @property
     def environments(self) -> dict[str, Any]:
+        """A dict for the environments that the agent uses, such as kernels. It is recorded like `state`."""
         return self.recorder.run_state.environments
 
     @property
     def workspace(self) -> Path | None:
+        """The folder that is snapshotted before and after each turn, or None if the run has none."""
         return self.recorder.workspace.path if isinstance(self.recorder.workspace, Directory) else None
 
     def workspace_lock(self, *, exclusive: bool = False) -> AbstractContextManager[object]:
-        """Hold this while writing files from another thread. Writers share it, and snapshots wait for them."""
+        """A context manager to hold while you write to the workspace from another thread.
+
+        Any number of writers can hold it at once, and a snapshot waits until they are done. With `exclusive`, you wait
+        for the other writers and keep them out.
+        """
         return workspace_lock(self.workspace, exclusive=exclusive) if self.workspace else nullcontext()
 
     @contextmanager
     def tool_lock(self) -> Iterator[None]:
-        """The workspace lock for a tool, unless or until a subagent works in the same folder."""
+        """Hold the workspace lock for a tool. Once a subagent works in the same folder, tools no longer hold it."""
         if not self.workspace or self._shares_workspace:
             yield
             return
         with workspace_lock(self.workspace) as hold:
-            with self._tools_changing:
+            with self._tool_holds_lock:
                 self._tool_holds.append(hold)
-                if self._shares_workspace:
+                if self._shares_workspace:  # A subagent started while we waited for the lock.
                     hold.let_go()
             try:
                 yield
             finally:
-                with self._tools_changing:
+                with self._tool_holds_lock:
                     self._tool_holds.remove(hold)
 
     def finish(self, error: BaseException | str | None = None) -> None:
-        """End the run, as failed if there is an `error`. Ending it again does nothing."""
+        """End the run as completed, or as failed if you give an `error`. If it has ended already, this does nothing."""
         if self.status != "running":
             return
-        text = f"{type(error).__name__}: {error}" if isinstance(error, BaseException) else error or ""
-        masked = printable(self.recorder.payloads.masked(text))[:10_000]
-        self.status = self.recorder.backend.call(
-            FinishRun(self.id, "completed" if error is None else "failed", masked, self.recorder.epoch)
-        ).status
+        if isinstance(error, BaseException):
+            error = f"{type(error).__name__}: {error}"
+        masked = printable(self.recorder.payloads.masked(error or ""))[:10_000]
+        finish = FinishRun(self.id, "completed" if error is None else "failed", masked, self.recorder.epoch)
+        self.status = self.recorder.backend.call(finish).status
         if isinstance(self.recorder.workspace, Directory):
             self.recorder.workspace.save_stat_cache()
 
     def notify(self, event: dict[str, Any]) -> None:
+        """Pass an event to the run's `on_event` callback. If the callback raises, that is only logged."""
         if self._observer:
             try:
                 self._observer({"run": self.id, **event})
@@ -108,7 +117,7 @@ class OpenRun:
 
     @contextmanager
     def persisting(self) -> Iterator[None]:
-        """Around every commit. A run that has lost one cannot go on, or its record would have a hole."""
+        """Wraps every commit. If a commit fails, the run fails too, or its record would have a gap."""
         if self._failure:
             raise Conflict("RUN_FAILED", f"Run {self.id} failed earlier, with {self._failure}. Resume it to go on.")
         try:
@@ -118,19 +127,19 @@ class OpenRun:
             code = getattr(error, "code", None)
             if code not in _CALLER_FAULTS:
                 self._failure = error
-                if code not in _LOST_RUN and code != "SERVER_UNREACHABLE":
+                if code not in _RUN_TAKEN_OVER and code != "SERVER_UNREACHABLE":
                     with suppress(Error):
                         self.finish(error)
                 self.status = "failed"
             raise
 
-    def _share_workspace(self, theirs: Path) -> None:
-        """If a subagent works in our folder, our tools give up the workspace lock.
+    def _share_workspace(self, subagent_workspace: Path) -> None:
+        """If a subagent works in this run's folder, make this run's tools give up the workspace lock.
 
-        A tool may be waiting for that subagent, whose snapshots would otherwise wait for the tool.
+        Otherwise they could deadlock: a tool waits for the subagent, and the subagent's snapshot waits for the tool.
         """
-        if self.workspace and theirs.resolve() == self.workspace:
-            with self._tools_changing:
+        if self.workspace and subagent_workspace.resolve() == self.workspace:
+            with self._tool_holds_lock:
                 self._shares_workspace = True
                 for hold in self._tool_holds:
                     hold.let_go()

@@ -1,4 +1,4 @@
-"""The SDK's front door."""
+"""`sd.connect`, and the `Project` that it returns."""
 
 import os
 
@@ -14,7 +14,7 @@ from sciencediscovery.sdk.methods.runs import Runs
 
 
 class Project(Objects, Runs, Catalog, Inspection, Exchange, Evaluations, Maintenance):
-    """One project of a store. Each base class holds the methods of one subject."""
+    """A project of a store, with its runs, artifacts and objects. `sd.connect` returns one."""
 
 
 def connect(
@@ -24,9 +24,10 @@ def connect(
     project: str | None = None,
     retry_seconds: float = 60,
 ) -> Project:
-    """Open a project on a server, given its URL, or in a data directory. What is left out comes from the environment.
+    """Open a project. `location` is a server's URL, or the path of a data directory.
 
-    A request that a server does not answer is tried again for `retry_seconds`.
+    If you leave out `location`, `token` or `project`, it comes from the `SCIENCEDISCOVERY_*` environment variables.
+    A request that a server does not answer is retried for `retry_seconds`.
     """
     location = location or config.setting("URL")
     token = (token or config.setting("TOKEN") or "").strip()

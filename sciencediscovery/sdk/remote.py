@@ -23,8 +23,8 @@ from sciencediscovery.protocol import Operation, Result, parse, problems, result
 from sciencediscovery.protocol.objects import CheckObject, Download, WhoAmI
 from versioning.records import jsontext
 
-_TRY_AGAIN = (429, 502, 503, 504)
-# An address that has never answered is more likely mistyped than restarting.
+_RETRIED_STATUSES = (429, 502, 503, 504)
+# How long to retry an address that has never answered. It is more likely mistyped than restarting.
 _FIRST_CONTACT_SECONDS = 3.0
 
 
@@ -46,17 +46,18 @@ class RemoteBackend:
     def call(self, operation: Operation[Result], blobs: Iterable[Blob] = ()) -> Result:
         fields = msgspec.to_builtins(parse(type(operation), msgspec.structs.asdict(operation)))
         method, route = operation.route.split()
+        # The fields that the route names go in the path. The others go in the query or the body.
         path = self._path(re.sub(r"{(\w+)}", lambda name: quote(str(fields.pop(name[1])), safe=""), route))
         if method == "GET":
-            response = self._send(
-                method, path, params={key: value for key, value in fields.items() if value is not None}
-            )
+            query = {key: value for key, value in fields.items() if value is not None}
+            response = self._send(method, path, params=query)
         else:
             response = self._send(method, path, body=jsontext.dump(fields), blobs=list(blobs))
         result: Result = msgspec.convert(json.loads(response.content or "null"), result_type(type(operation)))
         return result
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
+        """If a download breaks between objects, ask for the rest again. Give up if one object fails four times."""
         done = failures = 0
         while done < len(refs):
             wanted = list(refs[done : done + limits.BATCH_OBJECTS])
@@ -64,28 +65,29 @@ class RemoteBackend:
                 "POST", self._path("batch/download"), body=msgspec.json.encode(Download(wanted)), stream=True
             )
             with closing(response):
-                frames = framing.read_frames(framing.as_stream(_until_cut(response)))
+                frames = framing.read_frames(framing.as_stream(_chunks_until_disconnect(response)))
                 for ref in wanted:
                     try:
                         blob = checked(ref, self._content(ref, next(frames)))
                     except (StopIteration, Invalid):
-                        if (failures := failures + 1) > 3:
-                            raise self._why_cut(ref) from None
-                        self.call(CheckObject(ref))
+                        failures += 1
+                        if failures > 3:
+                            raise self._broken_download(ref) from None
+                        self.call(CheckObject(ref))  # Raises if the server stopped because the object is damaged.
                         break
                     done, failures = done + 1, 0
                     yield blob
                 else:
-                    next(frames, None)  # Reading to the end keeps the connection fit for reuse.
+                    next(frames, None)  # Read to the end, so that the connection can be reused.
 
     def _content(self, ref: Ref, frame: Blob) -> Iterator[bytes]:
         try:
             yield from frame.chunks()
         except Invalid:
-            raise self._why_cut(ref) from None
+            raise self._broken_download(ref) from None
 
-    def _why_cut(self, ref: Ref) -> Error:
-        """A server that finds damage halfway through a download can only stop. Asking again gets the reason."""
+    def _broken_download(self, ref: Ref) -> Error:
+        """A server that finds damage during a download can only disconnect. So ask it, which raises if that was why."""
         self.call(CheckObject(ref))
         return Unavailable("DOWNLOAD_INCOMPLETE", f"The connection to {self.url} broke while reading {ref.digest}.")
 
@@ -94,7 +96,9 @@ class RemoteBackend:
         return self._given_project or self.call(WhoAmI()).project or config.DEFAULT_PROJECT
 
     def _path(self, route: str) -> str:
-        return "/api/v1" + (route if route.startswith("/") else f"/projects/{quote(self.project, safe='')}/{route}")
+        if route.startswith("/"):
+            return f"/api/v1{route}"
+        return f"/api/v1/projects/{quote(self.project, safe='')}/{route}"
 
     def _send(
         self,
@@ -123,7 +127,7 @@ class RemoteBackend:
                     return response
                 response.read()
                 error = self._refusal(response)
-                if response.status_code not in _TRY_AGAIN:
+                if response.status_code not in _RETRIED_STATUSES:
                     raise error
             except httpx.TransportError as cause:
                 error = Unavailable(
@@ -145,13 +149,14 @@ class RemoteBackend:
         return Unavailable("UNEXPECTED_RESPONSE", message, http_status=response.status_code)
 
     def _client(self) -> httpx.Client:
-        """One for each process: a forked child must not talk over its parent's connections."""
-        if (pid := os.getpid()) not in self._clients:
+        """Each process has its own client, because a forked child must not use its parent's connections."""
+        pid = os.getpid()
+        if pid not in self._clients:
             self._clients[pid] = httpx.Client(timeout=httpx.Timeout(600, connect=10))
         return self._clients[pid]
 
 
-def _until_cut(response: httpx.Response) -> Iterator[bytes]:
+def _chunks_until_disconnect(response: httpx.Response) -> Iterator[bytes]:
     try:
         yield from response.iter_bytes()
     except httpx.TransportError:

@@ -1,4 +1,4 @@
-"""Single files of a workspace. No path leads out of it, and no symlink is followed."""
+"""Reading and writing single files in a workspace. Paths that lead out of it are refused, and so are symlinks."""
 
 import hashlib
 import os
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 
-class Folder:
+class WorkspaceFiles:
     def __init__(self, project: ProjectConnection, workspace: PathLike) -> None:
         self._backend = project.backend
         self._as_given = os.path.abspath(workspace)
@@ -34,7 +34,7 @@ class Folder:
 
     @property
     def key(self) -> str:
-        """With the inode, since `/work` in two containers is two workspaces."""
+        """The workspace's id in the store. It includes the inode, since two containers may each have a `/work`."""
         return sha256(b"%d %s" % (self.path.stat().st_ino, os.fsencode(self.path)))
 
     def require(self) -> None:
@@ -42,11 +42,13 @@ class Folder:
             raise Invalid("INVALID_WORKSPACE", f"{self.path} does not exist.")
 
     def relative(self, path: PathLike) -> str:
-        """Text must be a logical path. A `Path` may also be an absolute one inside the workspace."""
-        for root in () if isinstance(path, str) else (self.path, self._as_given):
-            with suppress(ValueError):
-                path = Path(path).relative_to(root)
-        logical_path(text := os.fspath(path))
+        """`path` relative to the workspace. A string must be relative already, but a `Path` may be absolute."""
+        if not isinstance(path, str):
+            for root in (self.path, self._as_given):
+                with suppress(ValueError):
+                    path = Path(path).relative_to(root)
+        text = os.fspath(path)
+        logical_path(text)  # Raises unless it is a valid path for an artifact.
         return text
 
     def materialized(self) -> list[str]:
@@ -55,16 +57,19 @@ class Folder:
         return [copy.version_id for copy in placed if os.path.isfile(self.path / copy.path)]
 
     def stamps(self, exclude: Sequence[str]) -> dict[str, tuple[int, int]]:
-        """The size and mtime of each regular file. What vanishes or cannot be listed meanwhile is passed over."""
-        patterns, found, pending = _patterns(exclude), {}, [""]
+        """The size and mtime of each regular file. Skips whatever vanishes meanwhile or cannot be listed."""
+        patterns = _patterns(exclude)
+        found = {}
+        pending = [""]  # Folders to list, each as a prefix that ends in "/".
         while pending:
             prefix = pending.pop()
             with suppress(OSError), os.scandir(self.path / prefix) as items:
                 for item in items:
-                    path = prefix + item.name + "/" * item.is_dir(follow_symlinks=False)
+                    is_folder = item.is_dir(follow_symlinks=False)
+                    path = f"{prefix}{item.name}/" if is_folder else prefix + item.name
                     if patterns and patterns.match_file(path):
                         continue
-                    if path.endswith("/"):
+                    if is_folder:
                         pending.append(path)
                     elif item.is_file(follow_symlinks=False):
                         with suppress(FileNotFoundError):
@@ -75,16 +80,16 @@ class Folder:
 
     def read(self, path: str) -> Blob:
         try:
-            with self._parent(path, create=False) as (parent, name):
+            with self._open_parent(path, create=False) as (parent, name):
                 _require_regular(os.lstat(name, dir_fd=parent), path)
         except FileNotFoundError:
             raise NotFound("PATH_NOT_FOUND", f"The workspace {self.path} holds nothing at {path}.") from None
         return blob_of_file(self.path / path, "data")
 
     def place(self, source: ObjectSource, content: DataRef, path: str) -> None:
-        """Put verified bytes at `path` all at once, unless they are there. Nothing is ever replaced."""
-        with self._parent(path, create=True) as (parent, name):
-            if _holds(parent, name, content, path):
+        """Write an object to `path` atomically, unless the file has those bytes already. Nothing is ever replaced."""
+        with self._open_parent(path, create=True) as (parent, name):
+            if _has_content(parent, name, content, path):
                 return
             if content.size > shutil.disk_usage(self.path).free:
                 raise NoSpace("DISK_FULL", f"{path} needs {content.size:,} bytes, more than {self.path} has free.")
@@ -97,7 +102,7 @@ class Folder:
                 os.fsync(fd)
                 os.link(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
             except FileExistsError:
-                if not _holds(parent, name, content, path):
+                if not _has_content(parent, name, content, path):
                     raise
             finally:
                 os.close(fd)
@@ -105,8 +110,11 @@ class Folder:
             os.fsync(parent)
 
     @contextmanager
-    def _parent(self, path: str, *, create: bool) -> Iterator[tuple[int, str]]:
-        """The open folder that holds `path`, and the name in it. Going by descriptor, a link swapped in is no use."""
+    def _open_parent(self, path: str, *, create: bool) -> Iterator[tuple[int, str]]:
+        """Yield the descriptor of the folder that holds `path`, and the file's name in it.
+
+        Each folder is opened from the one above it, so swapping a folder for a symlink cannot lead us outside.
+        """
         *folders, name = path.split("/")
         fd = os.open(self.path, os.O_RDONLY | os.O_DIRECTORY)
         try:
@@ -139,12 +147,13 @@ def _require_regular(status: os.stat_result, path: str) -> None:
         raise Invalid("INVALID_PATH", f"{path!r} is a symlink, a folder or a special file. Name a regular file.")
 
 
-def _holds(parent: int, name: str, content: DataRef, path: str) -> bool:
-    """Whether `content` is there already. Anything else that is there is refused."""
+def _has_content(parent: int, name: str, content: DataRef, path: str) -> bool:
+    """True if the file has that content, and False if there is no file. Raises if something else is there."""
     try:
-        _require_regular(status := os.lstat(name, dir_fd=parent), path)
+        status = os.lstat(name, dir_fd=parent)
     except FileNotFoundError:
         return False
+    _require_regular(status, path)
     with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent), "rb") as file:
         if status.st_size == content.size and hashlib.file_digest(file, "sha256").hexdigest() == content.hex:
             return True

@@ -14,20 +14,29 @@ from sciencediscovery.sdk.audit import Audit
 class Catalog(ProjectConnection):
     @property
     def artifacts(self) -> Artifacts:
+        """Declare, find, read and materialize artifacts."""
         return Artifacts(self)
 
     @property
     def audit(self) -> Audit:
+        """Add and read audit records. For the log of deletions and quarantines, see `audit_log`."""
         return Audit(self)
 
     def execute(
         self, command: executions.Command, *, workspace: PathLike = ".", **options: Unpack[executions.Options]
     ) -> executions.Executed:
-        """Run and record a list of arguments, or a line for `/bin/sh`. A failed command is a result, not an error."""
-        return executions.Execution(self, command, workspace, options).perform()
+        """Run a command in `workspace`, and record its code, output, environment and the files that it changed.
+
+        `command` is a list of arguments, or a line for `/bin/sh`. A command that fails does not raise, so check
+        `exit_code`. `docs/artifacts.md` explains the options.
+        """
+        return executions.CommandRecorder(self, command, workspace, options).run()
 
     def export_bundle(self, versions: VersionsLike, destination: PathLike, *, with_inputs: bool = False) -> str:
-        """Write versions to a ZIP file, if asked with all that they came from. Returns the manifest's digest."""
+        """Write artifact versions to a ZIP file, and return the digest of its manifest.
+
+        `with_inputs` adds the versions that they were made from, however indirectly.
+        """
         from sciencediscovery.exchange.bundles import archives  # zipfile is slow to import
 
         manifest = self.backend.call(ops.MakeManifest(targets_of(versions), with_inputs))
@@ -35,7 +44,7 @@ class Catalog(ProjectConnection):
         return str(manifest["manifest_digest"])
 
     def import_bundle(self, path: PathLike) -> ops.BundleImported:
-        """Add all of a bundle's versions, or none. What the project has already is never replaced."""
+        """Add the versions in a bundle: all of them or, after an error, none. No existing version is replaced."""
         from sciencediscovery.exchange.bundles import archives
 
         with archives.Bundle(path) as bundle:

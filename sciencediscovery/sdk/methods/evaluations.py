@@ -23,16 +23,21 @@ class Evaluations(ProjectConnection):
         rationale: str = "",
         turn: int | None = None,
     ) -> EvaluationInfo:
-        """Score a run, or one of its turns. A later score of the same name supersedes this one, and both are kept."""
-        if not isinstance(number := plain(score, "score"), int | float):
+        """Score a run, or one of its turns. A later score with the same name supersedes this one. Both are kept."""
+        number = plain(score, "score")
+        if not isinstance(number, int | float):
             raise Invalid("INVALID_SCORE", f"A score is a number, not a {type(score).__name__}.")
         if isinstance(rationale, str):
             rationale = printable(Masker(self.secrets).mask(rationale))
-        # `+` makes a number of a pass or a fail.
-        return self.backend.call(Evaluate(run_id, name, +number, evaluator, rationale, turn, secrets.token_hex(16)))
+        if isinstance(number, bool):
+            number = int(number)
+        return self.backend.call(Evaluate(run_id, name, number, evaluator, rationale, turn, secrets.token_hex(16)))
 
     def evaluations(
         self, run_id: str | None = None, *, name: str | None = None, turn: int | None = None, latest: bool = False
     ) -> list[EvaluationInfo]:
-        """Oldest first. With `latest`, only the newest of each name on each run or turn."""
+        """The scores of one run, or of all runs, oldest first.
+
+        With `latest`, superseded scores are left out: each run or turn has only its newest score of each name.
+        """
         return list(every(self.backend.call, ListEvaluations(run_id, name, turn, latest, limit=5_000)))

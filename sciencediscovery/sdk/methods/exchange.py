@@ -12,10 +12,10 @@ from sciencediscovery.protocol.exchange import Exported, ImportedRuns
 from sciencediscovery.recording.workspaces import PathLike
 from versioning.payloads.masking import Masker
 
-Progress = Callable[[str], None]
+OnProgress = Callable[[str], None]
 
 
-def _quietly(_text: str) -> None:
+def _ignore_progress(_text: str) -> None:
     pass
 
 
@@ -27,9 +27,15 @@ class Exchange(ProjectConnection):
         *,
         format: Literal["oci", "atif"] = "oci",  # noqa: A002
         allow_secrets: bool = False,
-        progress: Progress = _quietly,
+        progress: OnProgress = _ignore_progress,
     ) -> Exported:
-        """Write a run, whole or not at all. An OCI layout is a folder, or an archive if its name ends in `.tar`."""
+        """Export a run with its subagents. The export is written whole or not at all, and replaces no file.
+
+        `"oci"` writes all that another store needs to import the run: as a tar archive if `destination` ends in `.tar`,
+        and otherwise as a folder. `"atif"` writes only the conversation.
+
+        If the export would hold likely secrets, this raises `SECRETS_FOUND`, unless you pass `allow_secrets`.
+        """
         from sciencediscovery.exchange.destinations import building, require_free
         from sciencediscovery.exchange.oci.exporting import export_layout
         from sciencediscovery.exchange.oci.layout import FolderSink, TarSink
@@ -52,11 +58,17 @@ class Exchange(ProjectConnection):
                 return export_layout(self.backend, run_id, sink, masker=masker, progress=progress)
 
     def import_path(
-        self, path: PathLike, *, tag: str | None = None, agent: str | None = None, progress: Progress = _quietly
+        self,
+        path: PathLike,
+        *,
+        tag: str | None = None,
+        agent: str | None = None,
+        progress: OnProgress = _ignore_progress,
     ) -> ImportedRuns:
-        """Import an OCI layout, as a folder or tar, or a file of transcripts. Importing it again adds nothing.
+        """Import runs from an OCI layout, in a folder or a tar archive, or from a transcript file.
 
-        `tag` chooses among a layout's manifests. `agent` names the runs of a transcript that does not.
+        Importing the same thing again adds nothing. `tag` chooses a manifest if the layout has several. `agent` is the
+        agent's name for a transcript that gives none.
         """
         from sciencediscovery.exchange.oci.importing import import_layout
         from sciencediscovery.exchange.oci.layout import Layout, is_layout

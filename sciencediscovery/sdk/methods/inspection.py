@@ -16,9 +16,9 @@ _PAGE = 2_000
 
 class Inspection(ProjectConnection):
     def diff(self, a: Target, b: Target, *, path: str | None = None, lines: int = 100_000) -> ops.Comparison:
-        """Compare two runs at their first `divergence`, or two turns, snapshots, trees, records or files.
+        """Compare two turns, snapshots, trees, records or files. Two runs are compared where they first diverge.
 
-        `path` keeps one file or folder, and `lines` bounds the line diffs of all files together.
+        `path` limits the comparison to one file or folder. `lines` limits the length of all line diffs together.
         """
         old, new = (target if isinstance(target, str) else as_ref(target).digest for target in (a, b))
         return self.backend.call(ops.Diff(old, new, path, lines))
@@ -31,11 +31,12 @@ class Inspection(ProjectConnection):
         limit: int | None = None,
         on_indexing: Callable[[int], object] | None = None,
     ) -> list[ops.Hit]:
-        """Every hit, or the first `limit`, in all that was committed before the call.
+        """Search everything that was committed before this call. Returns all hits, or the first `limit`.
 
-        This waits for the index, and tells `on_indexing` how many turns are left.
+        If the search index is behind, this waits for it, and calls `on_indexing` with the number of turns left.
         """
-        query = re.sub(r"[\ud800-\udfff]", " ", query)  # A URL cannot carry these, and they only part words.
+        # A URL cannot carry lone surrogates. The index treats them as spaces anyway.
+        query = re.sub(r"[\ud800-\udfff]", " ", query)
         size = _PAGE if limit is None else min(limit, _PAGE)
         while (page := self.backend.call(ops.Search(query, kind, limit=size))).pending:
             if on_indexing:

@@ -16,7 +16,7 @@ from sciencediscovery.sdk.embedded import EmbeddedBackend
 if TYPE_CHECKING:
     from sciencediscovery.sdk.remote import RemoteBackend
 
-# Told now and then how many objects are done, and of how many. A total of 0 is not known yet.
+# Called from time to time with the number of objects done and the total. The total is 0 until it is known.
 Watcher = Callable[[int, int], None] | None
 
 
@@ -30,51 +30,61 @@ class Maintenance(ProjectConnection):
         quick: bool = False,
         on_progress: Watcher = None,
     ) -> ops.Verified:
-        """Re-hash this project, or one run or artifact of it. Returns how many were `checked`, and the `damaged`.
+        """Re-hash the objects of this project, or of one run or artifact in it, and wait for the result.
 
-        `everything` is the whole store, for an operator. `quick` checks structure, presence and size alone.
+        The result says how many objects were `checked`, and lists the `damaged` ones. `everything` checks the whole
+        store, which only an operator may do. `quick` reads only records, and checks other objects' presence and size.
         """
         job = self.start_verify(run=run, artifact=artifact, everything=everything, quick=quick)
-        return msgspec.convert(self._see_through(job, on_progress), ops.Verified)
+        return msgspec.convert(self._result_of(job, on_progress), ops.Verified)
 
     def start_verify(
         self, *, run: str | None = None, artifact: str | None = None, everything: bool = False, quick: bool = False
     ) -> ops.JobInfo:
-        """Only queue it."""
-        project = None if everything else self._name()
+        """Queue the job of `verify`, and return at once. `wait_for_job` waits for it."""
+        project = None if everything else self._project_name()
         return self.backend.call(ops.StartVerify(project, run, artifact, quick, secrets.token_hex(16)))
 
     def gc(self, *, dry_run: bool = False, ignore_leases: bool = False, on_progress: Watcher = None) -> ops.Collected:
-        """Free what no root in any project reaches. Returns how many `objects` and `bytes`."""
+        """Delete the objects that nothing in any project needs. The result counts the `objects` and `bytes` freed.
+
+        `dry_run` only counts them. An object that was just uploaded is spared for a day, unless you `ignore_leases`.
+        """
         job = self.start_gc(dry_run=dry_run, ignore_leases=ignore_leases)
-        return msgspec.convert(self._see_through(job, on_progress), ops.Collected)
+        return msgspec.convert(self._result_of(job, on_progress), ops.Collected)
 
     def start_gc(self, *, dry_run: bool = False, ignore_leases: bool = False) -> ops.JobInfo:
-        """Only queue it."""
+        """Queue the job of `gc`, and return at once. `wait_for_job` waits for it."""
         return self.backend.call(ops.StartCollection(dry_run, ignore_leases, secrets.token_hex(16)))
 
     def jobs(self) -> list[ops.JobInfo]:
-        """Newest first, without their results."""
+        """The jobs, newest first and without their results. `get_job` gives a job's result."""
         return list(every(self.backend.call, ops.ListJobs(limit=2_000)))
 
     def get_job(self, job_id: int) -> ops.JobInfo:
+        """A job's status and progress, and its result once it has one."""
         return self.backend.call(ops.GetJob(job_id))
 
     def cancel_job(self, job_id: int) -> ops.JobInfo:
         return self.backend.call(ops.CancelJob(job_id))
 
     def wait_for_job(self, job_id: int, *, on_progress: Watcher = None) -> ops.JobInfo:
-        """The job once it has ended. On a data directory, this process does the work unless a worker has begun."""
+        """Wait until a job has ended, and return it.
+
+        On a data directory, this process runs the job itself, unless a worker has already taken it.
+        """
         pause = 0.02
         while (job := self.get_job(job_id)).status in ("queued", "running"):
             if on_progress:
                 on_progress(job.done, job.total)
-            if not (isinstance(self.backend, EmbeddedBackend) and self.backend.perform_job(job_id, on_progress)):
-                time.sleep(pause := min(pause * 1.2, 1))
+            if isinstance(self.backend, EmbeddedBackend) and self.backend.perform_job(job_id, on_progress):
+                continue
+            pause = min(pause * 1.2, 1)
+            time.sleep(pause)
         return job
 
     def corruption_reports(self, *, closed: bool = False) -> list[ops.Damage]:
-        """The unresolved reports that you may see, with what each affects now. With `closed`, the others too."""
+        """The open reports of damaged objects that you may see, with what each affects. `closed` adds closed ones."""
         return list(every(self.backend.call, ops.ListDamage(closed, limit=2_000)))
 
     def quarantine(self, digest: str) -> list[ops.Damage]:
@@ -82,35 +92,41 @@ class Maintenance(ProjectConnection):
         return self.backend.call(ops.Quarantine(digest))
 
     def delete_run(self, run_id: str) -> ops.Deleted:
-        """Its forks and artifacts stay. `held_by` names what still holds some of its turns."""
+        """Delete a run for good. Its forks and artifacts stay, and the next `gc` frees the space.
+
+        The result's `held_by` names the forks, parent runs and refs that still keep some of its turns.
+        """
         return self.delete("run", run_id)
 
     def delete_session(self, session: str) -> ops.Deleted:
-        """Its runs and audit records. Its artifacts stay."""
+        """Delete a session's runs and audit records for good. Its artifacts stay."""
         return self.delete("session", session)
 
     def delete_artifact(self, artifact: str) -> ops.Deleted:
-        """All its versions. Give its id or its name."""
+        """Delete an artifact and all its versions for good. Give its id or its name."""
         return self.delete("artifact", artifact)
 
     def delete_project(self, name: str) -> ops.Deleted:
-        """Everything in this project, with its tokens. `name` must be its name, as a confirmation."""
+        """Delete this project for good, with everything in it and its tokens. To confirm, give its name."""
         return self.delete("project", name)
 
     def delete(self, kind: ops.Deletable, name: str) -> ops.Deleted:
+        """Delete a run, a session, an artifact or this project, as the `delete_*` method for that `kind` does."""
         return self.backend.call(ops.Delete(kind, name, confirm=True, key=secrets.token_hex(16)))
 
     def audit_log(self) -> list[ops.LogEntryInfo]:
-        """Deletions and quarantines, newest first."""
+        """The operators' log: who deleted or quarantined what, newest first."""
         return list(every(self.backend.call, ops.ListAuditEntries(limit=2_000)))
 
     def storage(self) -> ops.Storage:
+        """The size of the store, by project and by pool. A maintainer sees only their own project."""
         return self.backend.call(ops.GetStorage())
 
-    def _name(self) -> str:
+    def _project_name(self) -> str:
         return cast("EmbeddedBackend | RemoteBackend", self.backend).project
 
-    def _see_through(self, job: ops.JobInfo, on_progress: Watcher) -> object:
+    def _result_of(self, job: ops.JobInfo, on_progress: Watcher) -> object:
+        """Wait for a job and return its result, or raise its error. Ctrl-C cancels the job."""
         try:
             job = self.wait_for_job(job.id, on_progress=on_progress)
         except KeyboardInterrupt:
