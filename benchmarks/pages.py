@@ -89,13 +89,15 @@ def addresses(run, fork, turn, wide, flat, folder, file):
         "Artifact": at("artifact", Version.objects.latest("id").uid),
         "Audit records": at("audit-records"),
         "Audit record": at("audit-record", AuditRecord.objects.values_list("uid", flat=True).last()),
-        "Jobs": to("jobs"),
-        "Damage": to("damage"),
+        "Jobs": to("cas_job_changelist"),
+        "Damage": to("cas_corruptionreport_changelist"),
         "Storage": to("storage"),
+        "Audit log": to("cas_operatorlogentry_changelist"),
         "Delete": at("delete", "run", run),
-        "Projects": to("projects"),
-        "Access": at("access"),
-        "Users": to("users"),
+        "Projects": to("cas_project_changelist"),
+        "Tokens": to("access_token_changelist", project="default"),
+        "Members": to("access_membership_changelist", project="default"),
+        "Users": to("auth_user_changelist"),
     }
 
 
@@ -130,7 +132,12 @@ def visitor(store, places):
         from django.db import connection
 
         queries = []
-        with store.connected(), connection.execute_wrapper(lambda run, *call: queries.append(call) or run(*call)):
+
+        def note_query(execute, *call):
+            queries.append(call)
+            return execute(*call)
+
+        with store.connected(), connection.execute_wrapper(note_query):
             assert client.get(url).status_code == 200, url
         return len(queries)
 
@@ -141,7 +148,9 @@ def compare(stores):
     rows = []
     for name in stores[0][1]:
         visits = [partial(get, urls[name]) for get, urls in stores]
-        queries = [(visit(), visit())[1] for visit in visits]  # The first visit also compiles templates.
+        for visit in visits:
+            visit()  # The first visit compiles templates and fills caches.
+        queries = [visit() for visit in visits]
         small, large = interleaved(visits, ROUNDS)
         rows.append([name, small * 1000, large * 1000, large / small, *queries])
     print_table(["Page", "Demo, ms", "Large, ms", "Ratio", "Demo, queries", "Large, queries"], rows)

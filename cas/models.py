@@ -10,7 +10,7 @@ PROJECT_NAME = r"[a-zA-Z0-9][a-zA-Z0-9_.-]{0,99}"
 
 
 class Installation(models.Model):
-    """The one row that every server of a store shares."""
+    """A single row with the store's id and Django's secret key, so that all servers of a store agree on them."""
 
     store_id = models.CharField(max_length=32)
     secret_key = models.CharField(max_length=100)
@@ -35,7 +35,7 @@ class Project(models.Model):
 
 
 class Object(models.Model):
-    """Durable bytes at an address, unless they are quarantined."""
+    """Says that the blob store has the bytes of this pool and digest, unless they are quarantined."""
 
     class State(models.TextChoices):
         STORED = "stored"
@@ -58,7 +58,7 @@ class Object(models.Model):
 
 
 class Upload(models.Model):
-    """A key in a bucket that a writer has announced and not yet admitted, or that is to be deleted."""
+    """A key in a bucket that has no `Object`: a writer is still uploading it, or it is waiting to be deleted."""
 
     batch = models.CharField(max_length=32, blank=True, db_index=True, help_text="Empty once no writer wants it.")
     key = models.CharField(max_length=255, db_index=True)
@@ -71,7 +71,10 @@ class Upload(models.Model):
 
 
 class Holding(models.Model):
-    """A project's right to read and cite an object. A held record's dependencies are held, under lower ids."""
+    """A project's right to read and cite an object.
+
+    A project that holds a record also holds its dependencies, and their holdings have lower ids.
+    """
 
     project = models.ForeignKey(Project, models.PROTECT, db_index=False)
     object = models.ForeignKey(Object, models.PROTECT, db_index=False)
@@ -132,7 +135,7 @@ class Job(models.Model):
 
 
 class CorruptionReport(models.Model):
-    """Damage at an address. It outlives the object, and what it affects is worked out when someone asks."""
+    """Damage to one object. The report outlives the object. The runs that it affects are worked out on demand."""
 
     class Status(models.TextChoices):
         OPEN = "open"
@@ -161,7 +164,7 @@ class CorruptionReport(models.Model):
 
 
 class OperatorLogEntry(models.Model):
-    """Who deleted or quarantined what. The project is only named, so that the entry outlives it."""
+    """Who deleted or quarantined what. The project is a name, not a foreign key, so that the entry outlives it."""
 
     key = models.CharField(max_length=300, blank=True, db_index=True, help_text="Lets a repeated request be known.")
     action = models.CharField(max_length=30)

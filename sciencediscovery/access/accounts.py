@@ -1,4 +1,4 @@
-"""Creating projects, tokens and users."""
+"""Creating and changing projects, tokens, users and memberships."""
 
 import secrets
 from datetime import datetime
@@ -6,7 +6,7 @@ from datetime import datetime
 from django.contrib.auth.models import Permission, User
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import Model, QuerySet
+from django.db.models import Model
 
 from cas.errors import Conflict, Invalid, NotFound
 from cas.models import Project
@@ -23,14 +23,21 @@ def get_project(name: str) -> Project:
     raise no_project(name)
 
 
+def get_user(name: str) -> User:
+    if user := User.objects.filter(username=name).first():
+        return user
+    raise NotFound("USER_NOT_FOUND", f"There is no user {name!r}.")
+
+
 @transaction.atomic
 def create_project(name: str) -> Project:
-    _save_new(project := Project(name=name), "PROJECT_EXISTS")
+    project = Project(name=name)
+    _save_new(project, "PROJECT_EXISTS")
     return project
 
 
 def create_token(project: Project | None, role: Role, *, name: str = "", expires: datetime | None = None) -> str:
-    """The token's secret, which cannot be shown again."""
+    """Returns the token's secret, which cannot be shown again."""
     prefix = "sdt_" + secrets.token_hex(4)
     secret = f"{prefix}_{secrets.token_hex(32)}"
     token = Token(prefix=prefix, secret_hash=sha256(secret), project=project, role=role, expires_at=expires)
@@ -39,8 +46,8 @@ def create_token(project: Project | None, role: Role, *, name: str = "", expires
     return secret
 
 
-def revoke_token(token_or_prefix: str, among: QuerySet[Token] | None = None) -> None:
-    if not (Token.objects if among is None else among).filter(prefix=token_or_prefix[:12]).update(revoked=True):
+def revoke_token(token_or_prefix: str) -> None:
+    if not Token.objects.filter(prefix=token_or_prefix[:12]).update(revoked=True):
         raise NotFound("TOKEN_NOT_FOUND", "No token starts that way. `sciencediscovery token list` shows the prefixes.")
 
 
@@ -48,7 +55,7 @@ def revoke_token(token_or_prefix: str, among: QuerySet[Token] | None = None) -> 
 def create_user(name: str, *, admin: bool = False, operator: bool = False) -> str:
     """Returns a generated password. Until they join a project, someone who is not an admin sees nothing."""
     user = User(username=name, is_staff=True, is_superuser=admin)
-    password = _new_password(user)
+    password = _set_random_password(user)
     _save_new(user, "USER_EXISTS")
     if operator:
         user.user_permissions.add(Permission.objects.get(codename="operate"))
@@ -56,28 +63,32 @@ def create_user(name: str, *, admin: bool = False, operator: bool = False) -> st
 
 
 def reset_password(name: str) -> str:
-    password = _new_password(user := _get_user(name))
+    user = get_user(name)
+    password = _set_random_password(user)
     user.save()
     return password
 
 
 def set_role(name: str, project: Project, role: Role) -> None:
-    Membership.objects.update_or_create(user=_get_user(name), project=project, defaults={"role": role})
+    """Makes the user a member if they are not one yet."""
+    Membership.objects.update_or_create(user=get_user(name), project=project, defaults={"role": role})
 
 
 def remove_member(name: str, project: Project) -> None:
-    Membership.objects.filter(user=_get_user(name), project=project).delete()
+    Membership.objects.filter(user=get_user(name), project=project).delete()
 
 
 @transaction.atomic
 def set_rights(name: str, *, admin: bool, operator: bool, active: bool) -> None:
     """A user who is not active cannot log in, and their sessions end."""
-    user = _get_user(name)
+    user = get_user(name)
     user.is_superuser, user.is_active = admin, active
     user.save()
-    (user.user_permissions.add if operator else user.user_permissions.remove)(
-        Permission.objects.get(codename="operate")
-    )
+    operate = Permission.objects.get(codename="operate")
+    if operator:
+        user.user_permissions.add(operate)
+    else:
+        user.user_permissions.remove(operate)
 
 
 @transaction.atomic
@@ -88,14 +99,9 @@ def create_first_admin() -> str | None:
     return create_user("admin", admin=True)
 
 
-def _get_user(name: str) -> User:
-    if user := User.objects.filter(username=name).first():
-        return user
-    raise NotFound("USER_NOT_FOUND", f"There is no user {name!r}.")
-
-
-def _new_password(user: User) -> str:
-    user.set_password(password := secrets.token_urlsafe(15))
+def _set_random_password(user: User) -> str:
+    password = secrets.token_urlsafe(15)
+    user.set_password(password)
     return password
 
 

@@ -1,4 +1,4 @@
-"""What django-axes counts failed logins by, and how it refuses. Only the server's settings name this module."""
+"""Hooks for django-axes, which counts failed logins by account and address. The server's settings point here."""
 
 import ipaddress
 from typing import Any
@@ -14,14 +14,18 @@ from cas.references import sha256
 
 
 def account(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
-    """A hash, since people type passwords into the wrong field. It covers the password, so a new one unlocks."""
+    """The key that failures are counted under.
+
+    It is a hash, because people type passwords into the name field. It includes the stored password, so setting a new
+    password ends a lockout.
+    """
     name = str((credentials or request.POST).get("username", ""))
     stored = User.objects.filter(username=name).values_list("password", flat=True).first()
     return sha256(f"{settings.SECRET_KEY} {name} {stored}")
 
 
 def address(request: HttpRequest) -> str:
-    """Behind the TLS proxy, the last forwarded address: the client wrote those before it."""
+    """The client's address. Behind the TLS proxy, only the last forwarded one counts: a client can forge the rest."""
     forwarded = request.headers.get("X-Forwarded-For", "") if settings.SECURE_PROXY_SSL_HEADER else ""
     for text in (forwarded.rpartition(",")[2].strip(), request.META.get("REMOTE_ADDR", "")):
         try:
@@ -30,7 +34,10 @@ def address(request: HttpRequest) -> str:
             continue
         if isinstance(found, ipaddress.IPv4Address):
             return str(found)
-        return str(found.ipv4_mapped or ipaddress.IPv6Address(int(found) >> 64 << 64))  # One host may have a /64.
+        if found.ipv4_mapped:
+            return str(found.ipv4_mapped)
+        # One host may have a whole /64 network, so all its addresses count as one.
+        return str(ipaddress.IPv6Network((int(found), 64), strict=False).network_address)
     return "::"
 
 

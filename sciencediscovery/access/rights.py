@@ -1,4 +1,4 @@
-"""The one place that decides who is calling, and what they may see."""
+"""Who is calling and what they may do, from a token or a logged-in user."""
 
 from dataclasses import dataclass, field
 
@@ -35,8 +35,8 @@ class Rights:
             return True
         if role is Role.OPERATOR:
             return self.is_operator
-        order = list(Role)
-        return self.role is not None and order.index(self.role) >= order.index(role)
+        weakest_first = list(Role)
+        return self.role is not None and weakest_first.index(self.role) >= weakest_first.index(role)
 
     def require(self, role: Role | None) -> None:
         if not self.has_role(role):
@@ -51,24 +51,28 @@ def of_token(secret: str) -> Rights:
         raise Unauthenticated("TOKEN_REVOKED", "This token has been revoked.")
     if token.expires_at and token.expires_at <= timezone.now():
         raise Unauthenticated("TOKEN_EXPIRED", "This token has expired.")
-    is_operator = token.role == Role.OPERATOR
-    return Rights(
-        f"token {token.prefix}", token.project, None if is_operator else Role(token.role), is_operator, secret
-    )
+    name = f"token {token.prefix}"
+    if token.role == Role.OPERATOR:
+        return Rights(name, None, None, is_operator=True, token=secret)
+    return Rights(name, token.project, Role(token.role), token=secret)
 
 
 def visible_projects(user: User, role: Role | None = None) -> QuerySet[Project]:
-    """With `role`, those in which the user has that very role. An admin maintains every project."""
-    wanted = {"membership__user": user} | ({"membership__role": role} if role else {})
-    return Project.objects.all() if user.is_superuser else Project.objects.filter(**wanted)
+    """The user's projects, or only those in which they have exactly `role`. For an admin, every project."""
+    if user.is_superuser:
+        return Project.objects.all()
+    if role:
+        return Project.objects.filter(membership__user=user, membership__role=role)
+    return Project.objects.filter(membership__user=user)
 
 
 def of_user(user: User, project_name: str | None = None) -> Rights:
-    """A person in a project. One that they cannot see does not exist."""
+    """A user's rights in a project, or outside any. A project that they cannot see is reported as not existing."""
     is_operator = user.has_perm("access.operate")
     if project_name is None:
         return Rights(user.username, None, None, is_operator)
-    if not project_name.isprintable() or not (project := visible_projects(user).filter(name=project_name).first()):
+    project = visible_projects(user).filter(name=project_name).first() if project_name.isprintable() else None
+    if not project:
         raise no_project(project_name)
     role = Role.MAINTAINER if user.is_superuser else Role(Membership.objects.get(user=user, project=project).role)
     return Rights(user.username, project, role, is_operator)

@@ -7,11 +7,12 @@ from cas.models import Job, OperatorLogEntry, Project
 from sciencediscovery.access.rights import Rights
 from sciencediscovery.protocol import Role
 
-# None is the whole store.
+# The projects that a caller looks after, or None for the whole store.
 Scope = QuerySet[Project] | None
 
 
 def of(caller: Rights) -> Scope:
+    """Raises `Forbidden` if the caller is neither an operator nor a maintainer."""
     if caller.is_operator:
         return None
     if caller.own_project:
@@ -21,6 +22,14 @@ def of(caller: Rights) -> Scope:
     if not projects.exists():
         raise Forbidden("ROLE_REQUIRED", "This needs the maintainer role, or an operator.", role=Role.MAINTAINER)
     return projects
+
+
+def exists_for(caller: Rights) -> bool:
+    try:
+        of(caller)
+    except Forbidden:
+        return False
+    return True
 
 
 def projects(scope: Scope) -> QuerySet[Project]:
@@ -35,7 +44,7 @@ def jobs(scope: Scope) -> QuerySet[Job]:
 def log_entries(scope: Scope) -> QuerySet[OperatorLogEntry]:
     if scope is None:
         return OperatorLogEntry.objects.all()
-    # Not those of an earlier project that had the same name.
+    # An entry older than the project belongs to a deleted project that had the same name.
     return OperatorLogEntry.objects.filter(
         Exists(scope.filter(name=OuterRef("project_name"), created_at__lt=OuterRef("created_at")))
     )

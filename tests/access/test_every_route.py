@@ -9,7 +9,7 @@ from django.test import Client
 
 import sciencediscovery as sd
 from tests.support.browsing import logged_in
-from tests.support.routes import CANARY, all_routes, ask, fill, requests_for
+from tests.support.routes import CANARY, all_routes, ask, fill, fill_admin_rows, requests_for
 
 # The name of the project, and of its run, session, thread and artifact. The second names nothing.
 REAL, UNREAL = "ab12ab12ab12", "cd34cd34cd34"
@@ -19,13 +19,20 @@ PUBLIC = ("", "healthz", "api/schema/", "api/docs/", "api/", "admin/login/", "ad
 _NEEDS = {
     "reader": "CheckObject ValidateClosure DownloadView MakeManifest FindCheckpoints GetAncestry",
     "writer": "ListMaterialized",
-    "maintainer": "Delete access delete",
+    "maintainer": "Delete access delete access_token_changelist access_token_add access_token_change "
+    "access_token_revoke access_membership_changelist access_membership_add access_membership_change "
+    "access_membership_delete",
     "maintainer or operator": "StartVerify ListJobs GetJob CancelJob ListDamage ListAuditEntries GetStorage "
-    "jobs job damage storage audit-log",
-    "operator": "StartCollection Quarantine metrics",
-    "admin": "users",
-    "anyone": "WhoAmI index projects search password_change password_change_done",
+    "maintenance storage cas_job_changelist cas_job_add cas_job_change cas_job_cancel "
+    "cas_corruptionreport_changelist cas_corruptionreport_change "
+    "cas_operatorlogentry_changelist cas_operatorlogentry_change",
+    "operator": "StartCollection Quarantine metrics cas_job_collect cas_corruptionreport_quarantine",
+    "admin": "cas_project_add auth_user_changelist auth_user_add auth_user_change auth_user_password",
+    "nobody": "cas_corruptionreport_add cas_operatorlogentry_add",
+    "anyone": "WhoAmI index cas_project_changelist cas_project_change search password_change password_change_done",
 }
+_EDITABLE = ("auth_user_change", "access_membership_change")
+_REDIRECTS = ("project-home", "access", "maintenance")
 _ADMITS = {
     "reader": {"reader", "writer", "maintainer", "admin"},
     "writer": {"writer", "maintainer", "admin"},
@@ -33,13 +40,15 @@ _ADMITS = {
     "maintainer or operator": {"maintainer", "operator", "admin"},
     "operator": {"operator", "admin"},
     "admin": {"admin"},
+    "nobody": set(),
     "anyone": {"reader", "writer", "maintainer", "operator", "admin"},
 }
 
 
 def admitted(route):
-    if (route.method, route.name) == ("POST", "projects"):
-        return _ADMITS["admin"]
+    shows_a_row = route.pattern.endswith("<str:object_id>/")
+    if route.method == "POST" and shows_a_row and route.name not in _EDITABLE:
+        return _ADMITS["nobody"]
     if route.pattern == "admin/":
         return _ADMITS["anyone"]
     listed = (need for need, names in _NEEDS.items() if (route.name or route.pattern) in names.split())
@@ -52,7 +61,7 @@ def admitted(route):
 def guarded():
     """Reads come first, while everything is still there."""
     found = (route for route in all_routes() if route.pattern not in PUBLIC)
-    return sorted(found, key=lambda route: (route.method != "GET", route.name == "delete"))
+    return sorted(found, key=lambda route: (route.method != "GET", route.name.endswith("delete")))
 
 
 def with_token(project, role, **options):
@@ -75,7 +84,8 @@ def new_project(data_dir, name):
 @pytest.fixture
 def known(orm, data_dir, work, settings):
     settings.DATA_DIR = data_dir
-    return fill(new_project(data_dir, REAL), work, REAL)
+    things = fill(new_project(data_dir, REAL), work, REAL)
+    return things | {"rows": fill_admin_rows(REAL, things)}
 
 
 def test_nothing_opens_without_a_live_token_or_login(known):
@@ -116,12 +126,12 @@ def test_each_role_can_do_just_what_it_should(known):
             status, text = ask(client, route, *request)
             if status == 405:
                 assert route.is_page and route.method == "POST"
-            elif role == "operator" and "<str:project>" in route.pattern:
+            elif role == "operator" and ("<str:project>" in route.pattern or route.name == "cas_project_change"):
                 assert status == 404, (route, role)
             elif role not in admitted(route):
                 assert status == 403 and ("ROLE_REQUIRED" in text or route.method == "HEAD"), (route, role, text)
             elif route.method in ("GET", "HEAD") and route.pattern != "admin/":
-                assert status == 200 or (status, route.name) == (302, "project-home"), (route, role, text[-600:])
+                assert status == (302 if route.name in _REDIRECTS else 200), (route, role, text[-600:])
             else:
                 assert status not in (401, 403) and status < 500, (route, role, text[-600:])
 
@@ -136,7 +146,7 @@ def _made_up(known):
     other = str.maketrans("0123456789abcdef", "123456789abcdef0")
     text = json.dumps(known).replace(REAL, "<tag>")
     text = re.sub(r"[0-9a-f]{8}[0-9a-f-]{24,}", lambda found: found[0].translate(other), text)
-    return json.loads(text.replace("<tag>", UNREAL)) | {"job": 10**6}
+    return json.loads(text.replace("<tag>", UNREAL)) | {"job": 10**6, "rows": dict.fromkeys(known["rows"], 10**6)}
 
 
 @pytest.mark.parametrize("outsider", ["token", "member"])
@@ -189,7 +199,12 @@ def _sealed(manifest):
 def test_an_odd_value_anywhere_in_an_address_or_form_is_no_failure_and_stays_text(known, odd):
     client, form = logged_in(), "application/x-www-form-urlencoded"
     fields = "page before at attempt from only sort q kind prefix name a b cursor run days digest project"
+    fields += " o p e all closed rights role role__exact kind__exact status__exact _popup _facets"
+    fields += " username artifact form_id"
     everything = "&".join(f"{name}={odd}" for name in fields.split())
+    # Each form again with only one odd field, so that the value gets past the checks of the others.
+    valid = f"name=new&username={CANARY}&project={REAL}&role=reader"
+    bodies = [everything, *(f"{valid}&{name}={odd}" for name in ("name", "username", "project", "days", "run"))]
     for route in (route for route in guarded() if route.is_page and route.name != "delete"):
         url = next(requests_for(route, REAL, known))[0].partition("?")[0]
         parts = url.split("/")
@@ -198,8 +213,6 @@ def test_an_odd_value_anywhere_in_an_address_or_form_is_no_failure_and_stays_tex
             urls = [f"{url}?{everything}", *("/".join([*parts[:at], odd, *parts[at + 1 :]]) for at in places)]
             answers = map(client.get, urls)
         else:
-            actions = ("set-role", "remove", "new-token", "revoke", "password", "rights")
-            bodies = [f"action={action}&role=reader&{everything}" for action in actions]
-            answers = [client.post(url, body, form) for body in bodies[: 6 if route.name in ("access", "users") else 1]]
+            answers = [client.post(url, body, form) for body in (bodies if route.name.endswith("_add") else bodies[:1])]
         for answer in answers:
             assert answer.status_code < 500 and b"<b>\"'" not in answer.getvalue(), route

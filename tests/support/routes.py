@@ -86,6 +86,28 @@ def fill(project, work, tag):
     )
 
 
+def fill_admin_rows(project_name, known):
+    """Give the connected store a row for each ModelAdmin, with `CANARY` in it. Returns their ids, by model."""
+    from cas.models import CorruptionReport, OperatorLogEntry
+    from sciencediscovery.access import accounts
+    from sciencediscovery.access.models import Membership, Token
+
+    project, file = accounts.get_project(project_name), known["file"]
+    accounts.create_user(CANARY)
+    accounts.create_token(project, "reader", name=CANARY)
+    user = accounts.get_user(CANARY)
+    address = {name: file[name] for name in ("pool", "digest", "size")}
+    return {
+        "cas_project": project.pk,
+        "auth_user": user.pk,
+        "access_token": Token.objects.get(name=CANARY).pk,
+        "access_membership": Membership.objects.create(user=user, project=project, role="reader").pk,
+        "cas_job": known["job"],
+        "cas_corruptionreport": CorruptionReport.objects.create(**address, fault="wrong-hash", detail=CANARY).pk,
+        "cas_operatorlogentry": OperatorLogEntry.objects.create(project_name=project_name, subject=CANARY).pk,
+    }
+
+
 def requests_for(route, project, known, own_run=None):
     """The (URL, body) of each way in which the route can name the things in `known`."""
     tag, run, step = known["tag"], own_run or known["tag"], known["step"]
@@ -122,6 +144,8 @@ def requests_for(route, project, known, own_run=None):
         "reply": "ok",
         "error": "failed",
     }
+    if "<str:object_id>" in route.pattern:
+        values["object_id"] = known["rows"][route.name.rpartition("_")[0]]
     kind = _OPERATIONS.get(route.name)
     required = [field.name for field in msgspec.structs.fields(kind) if field.required] if kind else []
     in_path = _PARAMETER.findall(route.pattern)
@@ -143,7 +167,11 @@ def _citations(known):
     made_in = [{"run": tag}, {"session": tag}]
     targets = [{"target": target} for target in (tag, f"{tag}@0", step["digest"], step["digest"][7:19])]
     search = [{"q": text} for text in (tag, step["digest"], "unpublished", "data.csv")]
+    lists = ("cas_project", "access_token", "access_membership", "cas_job", "cas_operatorlogentry")
     return {
+        **{f"{model}_changelist": [{}, {"project": tag}, {"q": tag}, {"q": "unpublished"}] for model in lists},
+        **{f"{model}_add": [{}, {"project": tag}] for model in lists},
+        "cas_corruptionreport_changelist": [{}, {"q": file["digest"]}],
         "BlobView": [{}, {"pool": "data", "digest": file["digest"]}],
         "DownloadView": [{"refs": [step]}, {"refs": [file]}],
         "ResolveTarget": [*targets, {"target": known["ref_name"]}],
@@ -187,7 +215,6 @@ def _citations(known):
         "files": targets,
         "runs": [{}, {"q": tag}, {"parent": tag}],
         "artifact": [{"target": version}],
-        "job": [{"number": known["job"]}],
         "delete": [{"name": tag}],
     }
 

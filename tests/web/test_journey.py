@@ -67,3 +67,17 @@ def test_a_script_in_a_file_never_runs_and_a_name_stays_text(tab, remote, projec
             tab.goto(tab.locator(".preview [src]").get_attribute("src"))
             assert tab.evaluate("window.origin") == "null"
     assert "it ran" not in said and any("Blocked script execution" in line for line in said)
+
+
+def test_a_maintainer_makes_a_token_with_a_double_click_and_revokes_it(tab, project_name):
+    tab.get_by_label("Main").get_by_role("link", name="Access").click()
+    expect(tab.locator("h1")).to_contain_text(f"Tokens of {project_name}")
+    tab.get_by_label("What it is for").fill("nightly")
+    tab.get_by_role("button", name="Create token").dblclick()
+    prefix = tab.locator(".command code").inner_text()[:12]
+    tab.get_by_role("link", name="Done").click()
+    expect(tab.locator("tr", has_text="nightly")).to_have_count(1)
+    tab.get_by_label(f"Revoke {prefix}").click()
+    tab.get_by_role("button", name="Revoke token").click()
+    expect(tab.locator("tr", has_text="nightly")).to_contain_text("revoked")
+    assert not tab.complaints

@@ -8,8 +8,12 @@ from django.urls import NoReverseMatch, register_converter, reverse
 from cas.references import Ref
 
 
-class _Name:
-    """Any text as one segment. Servers decode `%2F` before routing, so a slash is escaped once more."""
+class _NameConverter:
+    """Any text as one segment of a URL.
+
+    Servers decode `%2F` before routing, so a slash is escaped twice. So are `%`, a newline, and the names `.` and `..`,
+    which a browser would resolve.
+    """
 
     regex = r"(?:(?!%00)[^/\x00])+"
 
@@ -20,8 +24,8 @@ class _Name:
         return re.sub(r"[%/\n]|^\.(?=\.?$)", lambda found: f"%{ord(found[0]):02X}", str(value))
 
 
-class _RawPath:
-    """The bytes of a path in a tree. Those that are not UTF-8 are escaped once more, to survive routing."""
+class _RawPathConverter:
+    """The bytes of a path in a tree. Bytes that are not UTF-8 are escaped twice, because routing decodes once."""
 
     regex = ".+"
 
@@ -33,17 +37,20 @@ class _RawPath:
         return re.sub("[%\n\udc80-\udcff]", lambda found: quote(found[0], errors="surrogateescape"), text)
 
 
-register_converter(_Name, "name")
-register_converter(_RawPath, "rawpath")
+register_converter(_NameConverter, "name")
+register_converter(_RawPathConverter, "rawpath")
 
 
 def to(name: str, /, *values: object, **query: object) -> str:
-    """The URL of `admin:<name>`, with those of `query` that are not None. Empty if no page fits."""
-    given = urlencode({key: value for key, value in query.items() if value is not None}, errors="backslashreplace")
+    """The URL of `admin:<name>`, with each `query` parameter that is not None. Empty if no route fits `values`."""
     try:
-        return reverse(f"admin:{name}", args=values) + (given and f"?{given}")
+        url = reverse(f"admin:{name}", args=values)
     except NoReverseMatch:
         return ""
+    given = {key: value for key, value in query.items() if value is not None}
+    if not given:
+        return url
+    return f"{url}?{urlencode(given, errors='backslashreplace')}"
 
 
 def run(project: object, name: object) -> str:
@@ -60,8 +67,8 @@ def file(project: object, target: object, path: bytes | str = b"") -> str:
 
 
 def raw_path(path: bytes) -> str:
-    """To add to a folder's URL. A long listing has no time to reverse each entry's."""
-    return quote(_RawPath().to_url(path))
+    """`path`, escaped for appending to a folder's URL. Calling `reverse` for each entry of a long listing is slow."""
+    return quote(_RawPathConverter().to_url(path))
 
 
 def record(project: object, ref: Ref) -> str:

@@ -1,4 +1,4 @@
-"""Reading for a page: with damage kept to the part that it touches."""
+"""Reading the parts of a page separately, so that one damaged object does not hide the whole page."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,6 +21,6 @@ def part(read: Callable[[], T]) -> Part[T]:
     try:
         return Part(read())
     except Unavailable:
-        raise  # An outage is no fault of this part.
+        raise  # An outage affects every part, so the whole page becomes an error page.
     except Error as error:
         return Part(error=error)

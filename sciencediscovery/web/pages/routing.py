@@ -1,4 +1,4 @@
-"""Declaring a page, and rendering one inside the frame that all share."""
+"""Declaring a page, and rendering one inside the frame that all pages share."""
 
 import logging
 from collections.abc import Callable
@@ -34,14 +34,15 @@ logger = logging.getLogger("sciencediscovery")
 
 
 class Nav(NamedTuple):
-    """A link in the top bar, for those who have the page's role. It is lit on every page under its URL."""
+    """A page's link in the top bar. It is shown to those who have the page's role."""
 
     label: str
     order: int
-    roles: tuple[Role, ...] = ()  # In place of the page's role: any one of these.
+    roles: tuple[Role, ...] = ()  # If given, the link is shown to those who have any of these roles instead.
+    section: str = ""  # The link is marked as current on every path that starts with this. By default, its own URL.
 
 
-class Page(NamedTuple):
+class RegisteredPage(NamedTuple):
     route: str
     name: str
     view: Callable[..., Any]
@@ -49,38 +50,52 @@ class Page(NamedTuple):
     nav: Nav | None
 
 
-PAGES: list[Page] = []
+PAGES: list[RegisteredPage] = []
 
 
 def page(
     route: str, name: str, *, role: Role | None = None, methods: tuple[str, ...] = ("GET",), nav: Nav | None = None
 ) -> Callable[[View], View]:
     """Register `view(request, caller, **route_values)`. Stack it to give one view several routes."""
+    full_route = route.removeprefix("/") if route.startswith("/") else _IN_PROJECT + route
 
     def register(view: View) -> View:
-        @wraps(view)
-        def answer(request: HttpRequest, project: str | None = None, **values: Any) -> HttpResponseBase:
-            if ("GET" if request.method == "HEAD" else request.method) not in methods:
-                return HttpResponseNotAllowed(methods)
-            caller = None
-            try:
-                with store_errors():
-                    caller = Caller.with_rights(rights.of_user(user_of(request), project))
-                    caller.require(role)
-                    _refuse_nul(request)
-                    return view(request, caller, **values)
-            except Error as error:
-                return error_page(request, caller, error)
-
-        PAGES.append(Page(route[1:] if route.startswith("/") else _IN_PROJECT + route, name, answer, role, nav))
+        PAGES.append(RegisteredPage(full_route, name, with_caller(view, role, methods), role, nav))
         return view
 
     return register
 
 
+def with_caller(
+    view: Callable[..., HttpResponseBase], role: Role | None, methods: tuple[str, ...]
+) -> Callable[..., Any]:
+    """A Django view that checks the method and the role, calls `view`, and turns `cas.errors` into an error page."""
+
+    @wraps(view)
+    def answer(request: HttpRequest, project: str | None = None, **values: Any) -> HttpResponseBase:
+        method = "GET" if request.method == "HEAD" else request.method
+        if method not in methods:
+            return HttpResponseNotAllowed(methods)
+        caller = None
+        try:
+            with store_errors():
+                caller = caller_of(request, project)
+                caller.require(role)
+                _refuse_unstorable_text(request)
+                return view(request, caller, **values)
+        except Error as error:
+            return error_page(request, caller, error)
+
+    return answer
+
+
 def user_of(request: HttpRequest) -> User:
-    """Every page is behind the login."""
+    """The user, who is never anonymous, because every page is behind the login."""
     return cast("User", request.user)
+
+
+def caller_of(request: HttpRequest, project: str | None = None) -> Caller:
+    return Caller.with_rights(rights.of_user(user_of(request), project))
 
 
 def show(request: HttpRequest, caller: Caller | None, template: str, title: str, /, **context: Any) -> HttpResponse:
@@ -90,37 +105,65 @@ def show(request: HttpRequest, caller: Caller | None, template: str, title: str,
 
 
 def error_page(request: HttpRequest, caller: Caller | None, error: Error) -> HttpResponse:
+    problem = problems.to_problem(error)
+    title = problem["title"].capitalize()
     if isinstance(error, Damaged):
         logger.error("%s", error)
-    problem = problems.to_problem(error)
-    title = "Damaged object" if isinstance(error, Damaged) else problem["title"].capitalize()
+        title = "Damaged object"
     response = show(request, caller, "browser/error.html", title, error=error)
-    response.status_code, response.content = problem["status"], without_tokens(response.text)
+    response.status_code = problem["status"]
+    response.content = without_tokens(response.text)  # The message may quote a token that was pasted into the URL.
     return response
 
 
 def frame(request: HttpRequest, caller: Caller | None) -> dict[str, Any]:
-    """What the top bar needs. Outside a project, it leads into the one that has the newest run."""
-    if not isinstance(user := request.user, User) or not user.is_staff:
+    """The context of `browser/page.html`. It is empty until someone logs in."""
+    user = request.user
+    if not isinstance(user, User) or not user.is_staff:
         return {}
-    newest = Run.objects.filter(project=OuterRef("pk")).order_by("-id").values("id")[:1]
-    visible = rights.visible_projects(user).annotate(newest=Subquery(newest))
-    names = list(visible.order_by(F("newest").desc(nulls_last=True), "name").values_list("name", flat=True))
-    project = caller and caller.own_project
-    guide = caller if caller and project else rights.of_user(user, names[0] if names else None)
-    here = guide.own_project and guide.own_project.name
-    nav = []
-    for (label, _order, roles), found in sorted(((p.nav, p) for p in PAGES if p.nav), key=lambda pair: pair[0].order):
-        in_project = found.route.startswith(_IN_PROJECT)
-        if (here or not in_project) and any(guide.has_role(role) for role in roles or [found.role]):
-            url = reverse(f"admin:{found.name}", args=[here] if in_project else [])
-            nav.append((label, url, request.path.startswith(url)))
     return {
         "caller": caller,
-        "project": project,
-        "is_maintainer": bool(caller and caller.has_role(Role.MAINTAINER)),
-        "bar": {"project": here, "projects": sorted(names), "nav": nav, "search": here and links.to("search")},
+        "project": caller.own_project if caller else None,
+        "is_maintainer": caller is not None and caller.has_role(Role.MAINTAINER),
+        "bar": _top_bar(request, user, caller),
     }
+
+
+def _top_bar(request: HttpRequest, user: User, caller: Caller | None) -> dict[str, Any]:
+    """The bar's links lead into the page's project.
+
+    On a page outside any project, they lead into the one that `?project=` names, or else the one with the newest run.
+    """
+    newest_run = Run.objects.filter(project=OuterRef("pk")).order_by("-id").values("id")[:1]
+    visible = rights.visible_projects(user).annotate(newest_run=Subquery(newest_run))
+    names = list(visible.order_by(F("newest_run").desc(nulls_last=True), "name").values_list("name", flat=True))
+    if caller and caller.own_project:
+        viewer: rights.Rights = caller
+    elif request.GET.get("project") in names:
+        viewer = rights.of_user(user, request.GET["project"])
+    else:
+        viewer = rights.of_user(user, names[0] if names else None)
+    project = viewer.own_project.name if viewer.own_project else None
+    return {
+        "project": project,
+        "projects": sorted(names),
+        "nav": _nav_links(request, viewer, project),
+        "search": links.to("search") if project else None,
+    }
+
+
+def _nav_links(request: HttpRequest, viewer: rights.Rights, project: str | None) -> list[tuple[str, str, bool]]:
+    """Each link's label and URL, and whether it is the current one."""
+    in_bar = [(registered.nav, registered) for registered in PAGES if registered.nav]
+    found = []
+    for nav, registered in sorted(in_bar, key=lambda pair: pair[0].order):
+        needs_project = registered.route.startswith(_IN_PROJECT)
+        if needs_project and not project:
+            continue
+        if any(viewer.has_role(role) for role in nav.roles or [registered.role]):
+            url = reverse(f"admin:{registered.name}", args=[project] if needs_project else [])
+            found.append((nav.label, url, request.path.startswith(nav.section or url)))
+    return found
 
 
 def content_policy(respond: Callable[[HttpRequest], HttpResponse]) -> Callable[[HttpRequest], HttpResponse]:
@@ -135,6 +178,8 @@ def content_policy(respond: Callable[[HttpRequest], HttpResponse]) -> Callable[[
     return with_policy
 
 
-def _refuse_nul(request: HttpRequest) -> None:
-    if any("\0" in value for fields in (request.GET, request.POST) for _, values in fields.lists() for value in values):
-        raise Invalid("INVALID_REQUEST", "A field holds a NUL character. Write it as \\u0000.")
+def _refuse_unstorable_text(request: HttpRequest) -> None:
+    """PostgreSQL takes no NUL in a query, and no database takes a lone surrogate."""
+    for _name, values in (*request.GET.lists(), *request.POST.lists()):
+        if any(printable(value) != value for value in values):
+            raise Invalid("INVALID_REQUEST", "A field holds a NUL character or a lone surrogate. Write NUL as \\u0000.")

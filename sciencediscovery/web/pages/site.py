@@ -1,15 +1,20 @@
-"""The admin site: Django's login and password forms, and the pages that each app's `admin` declares."""
+"""The admin site: Django's login and password forms, and what each app's `admin` registers."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from django.apps import apps
 from django.contrib.admin import AdminSite
+from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
-from django.urls import URLPattern, URLResolver, path, re_path
+from django.urls import URLPattern, URLResolver, include, path, re_path
 
 from cas.errors import NotFound
 from sciencediscovery.web.pages import routing
+from sciencediscovery.web.pages.model_admin import BrowserAdmin
 
-_KEPT = ("login", "logout", "password_change", "password_change_done")
+# The only views of Django's own site that we serve.
+_ACCOUNT_VIEWS = ("login", "logout", "password_change", "password_change_done")
 
 
 class BrowserSite(AdminSite):
@@ -21,13 +26,23 @@ class BrowserSite(AdminSite):
 
     def get_urls(self) -> list[URLPattern | URLResolver]:
         return [
-            *(pattern for pattern in super().get_urls() if getattr(pattern, "name", None) in _KEPT),
+            *(pattern for pattern in super().get_urls() if getattr(pattern, "name", None) in _ACCOUNT_VIEWS),
             *(path(page.route, self.admin_view(page.view), name=page.name) for page in routing.PAGES),
+            *(path(model_admin.route, include(model_admin.urls)) for model_admin in self._model_admins()),
             re_path("", self.admin_view(_no_page)),
         ]
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
         return routing.frame(request, None)
+
+    def _model_admins(self) -> Iterator[BrowserAdmin[Any]]:
+        for model in filter(self.is_registered, apps.get_models()):
+            model_admin = self.get_model_admin(model)
+            if not isinstance(model_admin, BrowserAdmin):
+                raise ImproperlyConfigured(
+                    f"{model_admin} would ignore roles. Base it on BrowserAdmin, or unregister it."
+                )
+            yield model_admin
 
 
 def _no_page(request: HttpRequest) -> Any:

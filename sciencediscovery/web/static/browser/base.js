@@ -9,7 +9,7 @@ function switchTheme() {
   root.dataset.scheme = localStorage.theme = isDark ? "light" : "dark";
 }
 
-// Not navigator.clipboard, which a server on plain HTTP does not get.
+// Browsers withhold navigator.clipboard from pages served over plain HTTP, so this uses execCommand.
 function copy(button) {
   getSelection().selectAllChildren(button.previousElementSibling);
   button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
@@ -23,7 +23,16 @@ addEventListener("click", ({ target }) => {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
 });
 
-// Compare needs exactly two ticks.
+// A double click sends a form once. A second answer would replace the first, which may show a secret only once.
+addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  if (form.dataset.sent) event.preventDefault();
+  form.dataset.sent = "yes";
+  setTimeout(() => delete form.dataset.sent, 3000);
+});
+
+// The Compare button is enabled when exactly two runs are ticked.
 function countTicks() {
   const form = document.querySelector("[data-ticks]");
   if (form) document.querySelector(`button[form=${form.id}]`).disabled = form.querySelectorAll(":checked").length !== 2;
@@ -46,7 +55,11 @@ addEventListener("keydown", (event) => {
   if (event.key === "Escape") for (const menu of document.querySelectorAll(".menu[open]")) menu.open = false;
   if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:not([type=checkbox]), select, textarea")) return;
   const bound = [...document.querySelectorAll("[data-key]")].find((it) => it.dataset.key.split(" ").includes(event.key));
-  if (!bound) return "jk".includes(event.key) && !document.querySelector("[data-steps]") && stepThroughRows(event.key === "j" ? 1 : -1);
+  if (!bound) {
+    // On a page with data-steps, j and k are kept for moving between turns.
+    if ("jk".includes(event.key) && !document.querySelector("[data-steps]")) stepThroughRows(event.key === "j" ? 1 : -1);
+    return;
+  }
   event.preventDefault();
   if (bound.matches("input")) bound.focus();
   else bound.click();
@@ -54,25 +67,27 @@ addEventListener("keydown", (event) => {
 
 async function fetchPage(url) {
   const response = await fetch(url).catch(() => null);
-  return response?.ok && new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!response?.ok) return null;
+  return new DOMParser().parseFromString(await response.text(), "text/html");
 }
 
-// A file's history comes a stretch of turns at a time, until there is a screenful or the run's start.
-async function lookFurther() {
+// The server searches a file's history a range of turns at a time. Fetch older ranges until there are 30 rows or no more.
+async function loadOlderHistory() {
   const link = document.querySelector("[data-further]");
-  const older = link && link.closest("tbody").rows.length < 30 && (await fetchPage(link.href));
-  if (!older?.querySelector?.("#history")) return;
+  if (!link || link.closest("tbody").rows.length >= 30) return;
+  const older = await fetchPage(link.href);
+  if (!older?.querySelector("#history")) return;
   link.closest("tr").replaceWith(...older.querySelectorAll("#history > tr"));
-  lookFurther();
+  loadOlderHistory();
 }
-addEventListener("DOMContentLoaded", lookFurther);
+addEventListener("DOMContentLoaded", loadOlderHistory);
 
 // An element with an id and data-live is fetched again for as long as it comes back with that attribute.
 async function refresh() {
   const live = [...document.querySelectorAll("[data-live]")];
   if (!live.length) return;
   const isBusy = document.hidden || !getSelection().isCollapsed;
-  const fresh = !isBusy && (await fetchPage(location.href));
+  const fresh = isBusy ? null : await fetchPage(location.href);
   if (fresh) {
     for (const old of live) {
       const next = fresh.getElementById(old.id);

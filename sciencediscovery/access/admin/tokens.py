@@ -1,0 +1,129 @@
+"""Tokens: created and revoked, and never edited."""
+
+from datetime import timedelta
+from typing import Any
+
+from django import forms
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import URLPattern
+from django.utils import timezone
+from django.utils.html import format_html
+
+from cas.models import Project
+from sciencediscovery.access import accounts
+from sciencediscovery.access.admin.section import AccessAdmin, maintained_by
+from sciencediscovery.access.models import PROJECT_ROLES, Token
+from sciencediscovery.protocol import Role
+from sciencediscovery.web.columns import time_column
+from sciencediscovery.web.pages import links
+from sciencediscovery.web.pages.confirmation import confirm, show_secret
+from sciencediscovery.web.pages.model_admin import BrowserForm
+from sciencediscovery.web.templatetags.browser import when
+
+_LIFETIMES = [("", "Never"), ("1", "After 1 day"), ("30", "After 30 days"), ("365", "After 1 year")]
+
+
+class TokenForm(BrowserForm):
+    """The model's constraint checks that an operator's token has no project, and that every other has one."""
+
+    project = forms.ModelChoiceField(Project.objects.none(), to_field_name="name", empty_label=None)
+    role = forms.ChoiceField(choices=PROJECT_ROLES)
+    days = forms.IntegerField(
+        label="Expires", min_value=1, max_value=36_500, required=False, widget=forms.Select(choices=_LIFETIMES)
+    )
+
+    class Meta:
+        labels = {"name": "What it is for"}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        fields: dict[str, Any] = self.fields
+        if self.user.is_superuser:
+            fields["role"].choices = [(role.value, role.value) for role in Role]
+            fields["project"].required = False
+            fields["project"].empty_label = "None, for an operator"
+        fields["project"].queryset = maintained_by(self.user)
+
+
+@admin.register(Token)
+class TokenAdmin(AccessAdmin[Token]):
+    route = "access/tokens/"
+    title = "Tokens"
+    add_label = "Create token"
+    empty_text = "No tokens."
+    not_found_code = "TOKEN_NOT_FOUND"
+
+    form = TokenForm
+    list_display = ("token", "purpose", "project", "role", "created", "expires", "buttons")
+    ordering = ("revoked", "-id")
+    search_fields = ("^prefix", "name")
+    search_help_text = "Prefix or purpose"
+
+    created = time_column("created_at", "Created")
+
+    @admin.display(ordering="prefix")
+    def token(self, token: Token) -> str:
+        return format_html('<span class="mono">{}…</span>', token.prefix)
+
+    @admin.display(description="For", ordering="name")
+    def purpose(self, token: Token) -> str:
+        return token.name
+
+    @admin.display(ordering="expires_at")
+    def expires(self, token: Token) -> str:
+        return when(token.expires_at) if token.expires_at else "never"
+
+    @admin.display(description="")
+    def buttons(self, token: Token) -> str:
+        if token.revoked:
+            return format_html('<span class="badge">{}</span>', "revoked")
+        if token.expires_at and token.expires_at <= timezone.now():
+            return format_html('<span class="badge">{}</span>', "expired")
+        url = links.to("access_token_revoke", token.pk, project=token.project)
+        return format_html('<a class="button danger" href="{}" aria-label="Revoke {}">Revoke</a>', url, token.prefix)
+
+    def get_fields(self, request: HttpRequest, obj: Token | None = None) -> tuple[str, ...]:
+        if obj:
+            return ("token", "purpose", "project", "role", "created", "expires", "buttons")
+        return ("name", "project", "role", "days")
+
+    def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
+        lists_operators = request.GET.get("role__exact") == Role.OPERATOR
+        role = Role.OPERATOR if lists_operators else Role.WRITER
+        return super().get_changeform_initial_data(request) | {"role": role}
+
+    def save_model(self, request: HttpRequest, obj: Any, form: TokenForm, change: bool) -> None:
+        days = form.cleaned_data["days"]
+        expires = timezone.now() + timedelta(days=days) if days else None
+        obj.new_secret = accounts.create_token(obj.project, Role(obj.role), name=obj.name, expires=expires)
+
+    def response_add(self, request: HttpRequest, obj: Any, post_url_continue: str | None = None) -> HttpResponse:
+        return show_secret(request, f"The new {obj.role} token", obj.new_secret, back=_list_with(obj))
+
+    def get_urls(self) -> list[URLPattern]:
+        return [self.url("<str:object_id>/revoke/", self.revoke_view, "revoke"), *super().get_urls()]
+
+    def revoke_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        token = self.get_object(request, object_id)
+        if request.method == "POST":
+            accounts.revoke_token(token.prefix)
+            self.message_user(request, f"Token {token.prefix} is revoked.")
+            return redirect(_list_with(token))
+        return confirm(
+            request,
+            "Revoke this token?",
+            subject=f"{token.prefix}… {token.name}",
+            consequence=f"Programs that use it lose the {token.role} role in {token.project or 'the store'} at once.",
+            warning="This cannot be undone.",
+            button="Revoke token",
+            back=_list_with(token),
+        )
+
+
+def _list_with(token: Token) -> str:
+    """The URL of the list of its project's tokens, or of the operators'."""
+    if token.project:
+        return links.to("access_token_changelist", project=token.project)
+    return links.to("access_token_changelist", role__exact=Role.OPERATOR)

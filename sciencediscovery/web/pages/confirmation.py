@@ -1,0 +1,53 @@
+"""The pages before and after an action: asking whether to go ahead, and showing a new secret."""
+
+import secrets
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+
+from cas.references import sha256
+from sciencediscovery.web.caller import Caller
+from sciencediscovery.web.pages.routing import caller_of, show
+
+
+class OnceForm(forms.Form):
+    """A form whose operation is performed once, however often the browser sends it."""
+
+    form_id = forms.CharField(widget=forms.HiddenInput, required=False, initial=lambda: secrets.token_hex(16))
+
+    def operation_key(self) -> str | None:
+        """For the operation's `key`. It covers the values too, so going back and changing one is a new request."""
+        if not self.cleaned_data["form_id"]:
+            return None
+        return sha256(repr(self.cleaned_data))
+
+
+def submitted(request: HttpRequest) -> Any:
+    """The data to bind a form to. Unlike `request.POST or None`, it binds a POST that has no fields."""
+    return request.POST if request.method == "POST" else None
+
+
+def confirm(
+    request: HttpRequest,
+    title: str,
+    *,
+    subject: str,
+    consequence: str,
+    button: str,
+    back: str,
+    warning: str = "",
+    form: forms.Form | None = None,
+    caller: Caller | None = None,
+) -> HttpResponse:
+    """A page that names `subject` and posts to its own URL. `back` is where to go instead."""
+    context = {"subject": subject, "consequence": consequence, "warning": warning, "button": button, "back": back}
+    response = show(request, caller or caller_of(request), "admin/confirmation.html", title, form=form, **context)
+    if form and form.errors:
+        response.status_code = 400
+    return response
+
+
+def show_secret(request: HttpRequest, title: str, secret: str, *, back: str) -> HttpResponse:
+    """The answer to the POST that made `secret`. A redirect would have to keep it in the session or a cookie."""
+    return show(request, caller_of(request), "admin/secret.html", title, secret=secret, back=back)
