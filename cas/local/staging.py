@@ -13,7 +13,7 @@ from pathlib import Path
 from cas.blobs import CHUNK, Blob, verified, wrong_digest
 from cas.local.layout import LocalLayout
 from cas.references import Ref
-from cas.system import durability, parallel
+from cas.system import durability, workers
 
 # Past this many files one `syncfs` beats an `fsync` for each. Below it, `syncfs` would
 # make a small batch wait for other programs' unwritten data.
@@ -40,7 +40,7 @@ class StagingArea:
                 folder = tempfile.mkdtemp(prefix=f"{pid}.", dir=self.root)
                 fd = os.open(folder, os.O_RDONLY)
                 fcntl.flock(fd, fcntl.LOCK_EX)
-            parallel.at_worker_exit(weakref.finalize(self, _remove_folder, pid, folder, fd))
+            workers.at_worker_exit(weakref.finalize(self, _remove_folder, pid, folder, fd))
             self._folders[pid] = folder
         # ext4 compares a new name with each one in its directory block. Long names make those few.
         return f"{self._folders[pid]}/{next(self._names):060}.tmp"

@@ -3,134 +3,134 @@
 Small files keep Python busy between system calls, so threads gain little on them and processes do.
 """
 
-import gc
 import os
-import pickle
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from typing import Any, BinaryIO, TypeVar
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, TypeVar
 
-Item = TypeVar("Item")
+from cas.system import workers
+
+Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 # Handling one more file costs about as much as handling this many more bytes.
 FILE_WEIGHT = 32 << 10
 WORTH_SPREADING = 24 << 20
-_MOST_SHARES = 1024  # Their numbers must fit in a pipe.
 
-is_forking_plain_worker = False  # One that will use no database, so the parent may keep its connections.
-_cleanups: list[Callable[[], object]] | None = None  # A list only in a forked worker.
-
-
-def at_worker_exit(cleanup: Callable[[], object]) -> None:
-    """A forked worker ends without running `atexit`, most of which is its parent's."""
-    if _cleanups is not None:
-        _cleanups.append(cleanup)
+# True while we fork a worker that will use no database. The parent may then keep its connections open.
+is_forking_plain_worker = False
 
 
 def cores() -> int:
-    return min(8, len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1)
+    if sys.platform == "linux":
+        return min(8, len(os.sched_getaffinity(0)))
+    return min(8, os.cpu_count() or 1)
 
 
-def shares_of(items: Sequence[Item], sizes: Sequence[int], share: int = 4 << 20) -> list[Sequence[Item]]:
-    """`items` in order, cut into parts of similar cost. Work that is too small to spread stays in one."""
+@contextmanager
+def pooled(
+    work: Callable[[Task], Result],
+    tasks: Iterable[Task],
+    *,
+    size: int,
+    start_worker: Callable[[Callable[[Any], Any]], workers.Worker] | None,
+    ahead: int,
+) -> Iterator[Iterator[tuple[Task, Result]]]:
+    """Call `work` on `size` tasks at a time. The block gets an iterator of each task with its result, in order.
+
+    There are `size` threads. With `start_worker`, each passes its tasks on to a process; without, it does them itself.
+    At most `ahead` tasks are taken before their results are read, so memory stays flat. Reading the result of a task
+    that failed raises its error, or `ChildProcessError` if its process died. Once the block ends, nothing is running.
+    """
+    from concurrent.futures import ThreadPoolExecutor  # slow to import
+    from queue import SimpleQueue
+
+    idle = SimpleQueue[Callable[[Task], Result]]()
+
+    def perform(task: Task) -> tuple[Task, Result]:
+        call = idle.get()
+        try:
+            return task, call(task)
+        finally:
+            idle.put(call)
+
+    threads = ThreadPoolExecutor(size)  # It starts no thread before the first task, and so none before a fork.
+    processes: list[workers.Worker] = []
+    try:
+        for _ in range(size):
+            if start_worker:
+                processes.append(start_worker(work))
+                idle.put(processes[-1].call)
+            else:
+                idle.put(work)
+        waiting = iter(tasks)
+        running = deque(threads.submit(perform, task) for task in islice(waiting, ahead))
+
+        def results() -> Iterator[tuple[Task, Result]]:
+            while running:
+                yield running.popleft().result()
+                running.extend(threads.submit(perform, task) for task in islice(waiting, 1))
+
+        yield results()
+    finally:
+        threads.shutdown(wait=False, cancel_futures=True)
+        for process in processes:
+            process.hang_up()
+        threads.shutdown()
+        for process in processes:
+            process.close()
+
+
+def shares_of(items: Sequence[Task], sizes: Sequence[int], share: int = 4 << 20) -> list[Sequence[Task]]:
+    """Cut `items`, in order, into parts that each cost about `share` bytes. Too little work to spread stays in one."""
     total = sum(sizes) + FILE_WEIGHT * len(items)
     if total < max(WORTH_SPREADING, 2 * share):
         return [items] if items else []
-    shares, start, weight, limit = [], 0, 0, max(share, total // (_MOST_SHARES - 1) + 1)
+    shares, start, weight = [], 0, 0
     for end, size in enumerate(sizes, 1):
         weight += size + FILE_WEIGHT
-        if weight >= limit or end == len(items):
+        if weight >= share or end == len(items):
             shares.append(items[start:end])
             start, weight = end, 0
     return shares
 
 
 def spread(
-    work: Callable[[Item], Result],
-    shares: Sequence[Item],
+    work: Callable[[Task], Result],
+    shares: Sequence[Task],
     meanwhile: Callable[[], object] | None = None,
     *,
     uses_store: bool = False,
 ) -> list[Result]:
-    """`map(work, shares)`. It may run in forked children, so `work` must return whatever it has to tell.
+    """`map(work, shares)`, in forked workers where that is safe. So `work` must return whatever it has to tell.
 
-    While they start on it, this process calls `meanwhile`, and then joins in. Work that
-    `uses_store` opens connections of its own, and gets one more worker, since it often waits.
+    While workers are busy, this process calls `meanwhile`. Work that `uses_store` opens connections
+    of its own, and gets one more worker, since it often waits.
     """
     if len(shares) <= 1 or cores() == 1:
         return list(map(work, shares))
-    # Forking is safe only for a process with one thread.
-    if sys.platform == "linux" and len(os.listdir("/proc/self/task")) == 1:
-        return _in_processes(work, shares, meanwhile, uses_store)
-    from concurrent.futures import ThreadPoolExecutor
 
-    with ThreadPoolExecutor(min(cores(), 4)) as threads:
-        return list(threads.map(work, shares))
+    def work_on(index: int) -> Result:
+        return work(shares[index])  # A forked worker has the shares already, so it is sent only a number.
 
-
-def _in_processes(
-    work: Callable[[Item], Result], shares: Sequence[Item], meanwhile: Callable[[], object] | None, uses_store: bool
-) -> list[Result]:
-    global is_forking_plain_worker  # noqa: PLW0603
-    queue, feed = os.pipe()
-    os.write(feed, b"".join(index.to_bytes(2) for index in range(len(shares))))
-    os.close(feed)
-
-    def take_shares() -> dict[int, Result]:
-        return {index: work(shares[index]) for index in _numbers(queue)}
-
-    children: dict[int, BinaryIO] = {}
-    try:
-        is_forking_plain_worker = not uses_store
-        try:
-            children.update(_fork(take_shares, queue) for _ in range(min(cores() + uses_store, len(shares)) - 1))
-        finally:
-            is_forking_plain_worker = False
-        if meanwhile:
+    if workers.can_fork():
+        start_worker = workers.fork if uses_store else _fork_plain_worker
+        size = min(cores() + 1 if uses_store else cores(), len(shares))
+    else:
+        start_worker, size = None, min(cores(), 4)
+    with pooled(work_on, range(len(shares)), size=size, start_worker=start_worker, ahead=len(shares)) as results:
+        if meanwhile and start_worker:
             meanwhile()
-        results = take_shares()
-        for pipe in children.values():
-            answer = pipe.read()
-            outcome = pickle.loads(answer) if answer else ChildProcessError("A worker process was killed")  # noqa: S301
-            if isinstance(outcome, BaseException):
-                raise outcome
-            results |= outcome
-        return [results[index] for index in range(len(shares))]
-    finally:
-        os.read(queue, 2 * _MOST_SHARES)  # After a failure, each worker ends with the share that it has.
-        os.close(queue)
-        for pipe in children.values():
-            pipe.close()
-        for pid in children:
-            with suppress(ChildProcessError):
-                os.waitpid(pid, 0)
+        return [result for _index, result in results]
 
 
-def _numbers(queue: int) -> Iterator[int]:
-    while taken := os.read(queue, 2):
-        yield int.from_bytes(taken)
-
-
-def _fork(task: Callable[[], Any], queue: int) -> tuple[int, BinaryIO]:
-    global _cleanups  # noqa: PLW0603
-    reading, writing = os.pipe()
-    if pid := os.fork():
-        os.close(writing)
-        return pid, open(reading, "rb")
+def _fork_plain_worker(work: Callable[[Any], Any]) -> workers.Worker:
+    global is_forking_plain_worker  # noqa: PLW0603
+    is_forking_plain_worker = True
     try:
-        _cleanups = []
-        gc.freeze()  # The parent's garbage, with its connections, is not ours to close.
-        os.close(reading)  # So that the write fails, rather than waits for ever, if the parent is gone.
-        try:
-            outcome = task()
-        except BaseException as error:  # noqa: BLE001 - the parent raises it
-            outcome = error
-            os.read(queue, 2 * _MOST_SHARES)  # Spare the others the rest.
-        for cleanup in _cleanups:
-            cleanup()
-        with open(writing, "wb") as pipe:
-            pickle.dump(outcome, pipe)
+        return workers.fork(work)
     finally:
-        os._exit(0)
+        is_forking_plain_worker = False

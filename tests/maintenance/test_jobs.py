@@ -26,15 +26,15 @@ def test_many_workers_claim_each_job_once(local):
 def test_a_silent_worker_is_replaced_and_the_job_goes_on_from_its_cursor(local, orm, monkeypatch):
     from cas import jobs
     from cas.models import Job, Object
-    from sciencediscovery.maintenance.verify import object_checks
+    from sciencediscovery.maintenance.verify import verifier
 
     refs = [local.put(str(n)) for n in range(10)]
     number = local.start_verify(everything=True).id
     first = jobs.Attempt(jobs.claim(Job.objects.all()), threading.Event())
     assert jobs.claim(Job.objects.all()) is None
     Job.objects.update(heartbeat_at=LONG_AGO, done=6, cursor=Object.objects.get(digest=refs[5].digest).pk)
-    check, checked = object_checks.check, []
-    monkeypatch.setattr(object_checks, "check", lambda task: checked.extend(task.blobs) or check(task))
+    check, checked = verifier.check, []
+    monkeypatch.setattr(verifier, "check", lambda task: checked.extend(task.blobs) or check(task))
 
     job = local.wait_for_job(number)
     assert (job.attempts, job.result["checked"]) == (2, 10)

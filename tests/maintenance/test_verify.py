@@ -1,5 +1,6 @@
 """Verify, corruption reports, quarantine and healing."""
 
+import shutil
 import uuid
 
 import httpx
@@ -95,6 +96,15 @@ def test_helper_processes_find_the_same_faults(local, data_dir, work, monkeypatc
     found = local.verify(everything=True)
     assert found.checked == len(stored_files(data_dir))
     assert sorted(item.paths for item in found.damaged) == sorted([f"{n % 7}/{n}"] for n in range(0, 200, 40))
+
+
+def test_a_worker_process_that_dies_fails_the_job(local, monkeypatch):
+    monkeypatch.setattr("sciencediscovery.maintenance.verify.verifier._WORTH_PROCESSES", 0)
+    monkeypatch.setattr("cas.system.parallel.cores", lambda: 2)
+    monkeypatch.setattr("sys.executable", shutil.which("false"))
+    local.put("something to check")
+    with refused("CHECKER_DIED"):
+        local.verify()
 
 
 @pytest.mark.parametrize("size", [10, 3 * CHUNK])

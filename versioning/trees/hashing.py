@@ -19,17 +19,22 @@ stamp_of: Callable[[os.stat_result], Stamp] = attrgetter(
 )
 
 _FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_SHARE = 12 << 20  # With less, workers often wait for a parent that is busy with `meanwhile`.
 
 
 def hash_files(paths: Sequence[bytes], meanwhile: Callable[[], object] | None = None) -> list[Hashed]:
     """The digest of each file, and its stamp at the time."""
-    # Many files are worth spreading whatever their sizes. Among few, the large ones must be found.
-    is_many = len(paths) * parallel.FILE_WEIGHT >= parallel.WORTH_SPREADING
-    sizes = [0] * len(paths) if is_many or len(paths) == 1 else [os.lstat(path).st_size for path in paths]
-    shares = parallel.spread(
-        lambda share: [*map(_hash, prefetched(share))], parallel.shares_of(paths, sizes), meanwhile
-    )
-    return list(chain.from_iterable(shares))
+    # Sizes help to share out a few large files. Many files are worth spreading whatever their sizes.
+    if len(paths) == 1 or len(paths) * parallel.FILE_WEIGHT >= parallel.WORTH_SPREADING:
+        sizes = [0] * len(paths)
+    else:
+        sizes = [os.lstat(path).st_size for path in paths]
+    hashed_shares = parallel.spread(_hash_share, parallel.shares_of(paths, sizes, _SHARE), meanwhile)
+    return list(chain.from_iterable(hashed_shares))
+
+
+def _hash_share(paths: Sequence[bytes]) -> list[Hashed]:
+    return [_hash(path) for path in prefetched(paths)]
 
 
 def _hash(path: bytes) -> Hashed:

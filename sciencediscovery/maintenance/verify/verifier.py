@@ -3,24 +3,23 @@
 No lock is taken. A fault is reported only if it is still there on a second look, and its row is too.
 """
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
-from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
 
 from cas import damage
 from cas.db import sql
-from cas.errors import Damaged, Error
+from cas.errors import Damaged, Error, Unavailable
 from cas.jobs import Progress
 from cas.limits import MIB
 from cas.models import CorruptionReport, Holding, Object, Project
 from cas.objects import current_store
 from cas.stores import Stored
-from sciencediscovery.maintenance.verify.object_checks import CORES, Checkers, Findings, Need, Task, check
+from cas.system import parallel, workers
+from sciencediscovery.maintenance.verify.object_checks import Findings, Need, Task, check
 
 _PAGE = 4_000
 _REMEMBERED = 100_000
@@ -47,13 +46,6 @@ _HELD_BY_ID = _HELD.format("cas_holding h CROSS JOIN cas_object o", "h.id")
 
 # Its position in the scan, the object, and the projects that hold it as a record.
 Item = tuple[int, Stored, Iterable[int]]
-
-
-class _Running(NamedTuple):
-    task: Task
-    holders: list[Iterable[int]]
-    cursor: int
-    findings: Future[Findings]
 
 
 class Verifier:
@@ -116,44 +108,46 @@ class Verifier:
 
     def _check_all(self, items: Iterable[Item], count: int) -> None:
         """Tasks are finished in order, so that everything up to the cursor has been checked."""
-        running = deque[_Running]()
-        with closing(Checkers(use_processes=count >= _WORTH_PROCESSES)) as checkers:
-            for task, holders, cursor in self._tasks(items):
-                running.append(_Running(task, holders, cursor, checkers.submit(task)))
-                if len(running) > 16 * CORES or running[0].findings.done():
-                    self._finish(running.popleft())
-            while running:
-                self._finish(running.popleft())
+        cores = parallel.cores()
+        # A job always has a heartbeat thread, so it must not fork.
+        start_worker = workers.spawn if count >= _WORTH_PROCESSES and cores > 1 else None
+        tasks = self._tasks(items)
+        try:
+            with parallel.pooled(check, tasks, size=cores, start_worker=start_worker, ahead=16 * cores) as results:
+                for task, findings in results:
+                    self._finish(task, findings)
+        except ChildProcessError:
+            raise Unavailable("CHECKER_DIED", "A process that was checking objects died. Verify again.") from None
 
-    def _tasks(self, items: Iterable[Item]) -> Iterator[tuple[Task, list[Iterable[int]], int]]:
-        task, holders, cursor, weight = Task(self._store, [], [], self._quick), list[Iterable[int]](), 0, 0
+    def _tasks(self, items: Iterable[Item]) -> Iterator[Task]:
+        task, cursor, weight = Task(self._store, [], [], self._quick, []), 0, 0
         for cursor, stored, projects in items:
+            weight += _TASK_BYTES // _TASK_OBJECTS
             if projects:
                 task.records.append(stored)
-                holders.append(projects)
+                task.holders.append(projects)
                 weight += 16 * stored[2]  # Parsing is that much slower than hashing.
             else:
                 task.blobs.append(stored)
                 weight += 0 if self._quick else stored[2]
-            if (weight := weight + _TASK_BYTES // _TASK_OBJECTS) >= _TASK_BYTES:
-                yield task, holders, cursor
-                task, holders, weight = Task(self._store, [], [], self._quick), [], 0
+            if weight >= _TASK_BYTES:
+                yield task._replace(cursor=cursor)
+                task, weight = Task(self._store, [], [], self._quick, []), 0
         if weight:
-            yield task, holders, cursor
+            yield task._replace(cursor=cursor)
 
-    def _finish(self, running: _Running) -> None:
-        task, findings = running.task, running.findings.result()
+    def _finish(self, task: Task, findings: Findings) -> None:
         if confirmed := [(found[0], error) for found in findings.faults if (error := _confirm(*found))]:
             with transaction.atomic():  # One sync for all: a lost folder is a great many faults.
                 for stored, error in confirmed:
                     damage.file(*stored[:3], error, self._by)
         by_project = defaultdict(list)
-        for stored, projects, needs in zip(task.records, running.holders, findings.needs, strict=True):
+        for stored, projects, needs in zip(task.records, task.holders, findings.needs, strict=True):
             for project_id in projects:
                 by_project[project_id].append((stored, needs))
         for project_id, found in by_project.items():
             self._check_needs(project_id, found)
-        self._progress.advance(len(task.blobs) + len(task.records), running.cursor)
+        self._progress.advance(len(task.blobs) + len(task.records), task.cursor)
 
     def _check_needs(self, project_id: int, found: list[tuple[Stored, list[Need]]]) -> None:
         """Whoever holds a record must hold its dependencies, at their stated sizes."""
@@ -188,7 +182,7 @@ class Verifier:
         if not row or not holders:
             return True
         stored = (row.pool, row.digest, row.size, row.key)
-        faults, [needs] = check(Task(self._store, [], [stored], quick=False))
+        faults, [needs] = check(Task(self._store, [], [stored], quick=False, holders=[]))
         return not faults and not any(_unheld(project_id, stored, needs) for project_id in holders)
 
 
