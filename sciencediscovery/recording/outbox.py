@@ -12,6 +12,7 @@ from cas.system import parallel
 from sciencediscovery.protocol import Operation, Result
 from sciencediscovery.protocol.backend import Backend
 from sciencediscovery.protocol.objects import FindMissing, Upload
+from versioning.records.traversal import dependencies_first
 from versioning.trees.scan import Folder
 
 # Less than this is sent without first asking whether the store has it.
@@ -44,7 +45,7 @@ class Outbox:
 
     def send(self, operation: Operation[Result], *roots: Ref) -> Result:
         """Perform an operation that roots `roots`, with whatever of their closure the store lacks."""
-        blobs = self._reachable(roots)
+        blobs = self._pending_under(roots)
         few = list(islice(self._with_files(blobs), _FEW_OBJECTS + 1))
         is_few = len(few) <= _FEW_OBJECTS and sum(blob.ref.size for blob in few) <= _FEW_BYTES
         tries = 0
@@ -118,23 +119,21 @@ class Outbox:
         self._upload(_batches([blob for ref, blob in at_hand.items() if ref in absent]))
         return True
 
-    def _reachable(self, roots: tuple[Ref, ...]) -> list[Blob]:
-        """Dependencies first. The rest waits: sent now, it would have no root, yet count as stored."""
-        ordered: list[Blob] = []
+    def _pending_under(self, roots: tuple[Ref, ...]) -> list[Blob]:
+        """The pending objects that `roots` reach, dependencies first.
+
+        The others must wait. If we sent them now, we would count them as rooted, though the collector could take them.
+        """
         seen: set[Ref] = set()
-        stack: list[tuple[Blob | None, Iterator[Blob]]] = [(None, filter(None, map(self._pending.get, roots)))]
-        while stack:
-            for blob in stack[-1][1]:
-                if blob.ref not in seen:
-                    seen.add(blob.ref)
-                    if blob.dependencies:
-                        stack.append((blob, filter(None, map(self._pending.get, blob.dependencies))))
-                        break
-                    ordered.append(blob)
-            else:
-                if finished := stack.pop()[0]:
-                    ordered.append(finished)
-        return ordered
+
+        def mark_seen(ref: Ref) -> bool:
+            if ref not in self._pending or ref in seen:
+                return False
+            seen.add(ref)
+            return True
+
+        walk = dependencies_first(roots, lambda ref: self._pending[ref].dependencies, mark_seen)
+        return [self._pending[ref] for ref, _dependencies in walk]
 
     def _missing(self, refs: list[Ref]) -> set[Ref]:
         questions = (FindMissing(refs[start : start + _BATCH_OBJECTS]) for start in range(0, len(refs), _BATCH_OBJECTS))

@@ -41,17 +41,22 @@ class Trail:
 
 
 def dependencies_first(
-    roots: Iterable[Ref], visit: Callable[[Ref], Sequence[Ref]], seen: Trail
+    roots: Iterable[Ref], visit: Callable[[Ref], Sequence[Ref]], mark_seen: Callable[[Ref], bool]
 ) -> Iterator[tuple[Ref, Sequence[Ref]]]:
-    """Each reference that is not in `seen`, with the dependencies that `visit` finds for it, and after them."""
+    """Walk depth first, and yield each reference with its dependencies, after those have been yielded themselves.
+
+    `visit` returns a reference's dependencies. `mark_seen` notes a reference and says whether it is new,
+    as `Trail.add` does. One that is not new is skipped.
+    """
     stack: list[tuple[Ref | None, Sequence[Ref], Iterator[Ref]]] = [(None, (), iter(roots))]
     while stack:
-        for ref in stack[-1][2]:
-            if seen.add(ref):
+        current, its_dependencies, remaining = stack[-1]
+        for ref in remaining:
+            if mark_seen(ref):
                 dependencies = visit(ref)
                 stack.append((ref, dependencies, iter(dependencies)))
                 break
         else:
-            finished, dependencies, _spent = stack.pop()
-            if finished:
-                yield finished, dependencies
+            stack.pop()
+            if current is not None:
+                yield current, its_dependencies

@@ -75,7 +75,7 @@ def _put_in_order(unpacked: layers.UnpackedLayers, contents: Contents, order: Tr
 
     with closing(Trail()) as seen:
         roots = (root for entry in contents.runs for root in entry.roots())
-        order.add_all(ref for ref, _dependencies in dependencies_first(roots, visit, seen))
+        order.add_all(ref for ref, _dependencies in dependencies_first(roots, visit, seen.add))
 
 
 def _send(backend: Backend, unpacked: layers.UnpackedLayers, order: Trail, progress: Callable[[str], None]) -> None:

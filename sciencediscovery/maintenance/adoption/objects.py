@@ -42,7 +42,7 @@ class Claims:
         """Check a ref's closure, and queue it with the ref."""
         if move.was_adopted and not self._is_recorded(move):
             return
-        for ref, dependencies in dependencies_first([move.target], self._check, self._seen):
+        for ref, dependencies in dependencies_first([move.target], self._check, self._seen.add):
             if self._weight >= _AT_ONCE:
                 self.flush()
             self._blobs.append(Blob(ref, b"", dependencies))
