@@ -1,15 +1,16 @@
-"""Telling, without reading their text, that plain values are still just as they were."""
+"""Telling whether plain values have been changed in place, without reading their text."""
 
-import ctypes
 import gc
 from itertools import chain
+from operator import is_
 from typing import Any
 
 
 class Watch:
-    """Strings and numbers never change, so it is enough that every dict and list still holds the same objects.
+    """Remembers the objects that some items, and every dict and list inside them, hold.
 
-    A long conversation is rarely in the processor's cache, and this touches half the memory that encoding it would.
+    Strings and numbers never change, so the items are unchanged if each container still holds the very same objects.
+    Identity also tells `1` from `1.0` and `True`, as `==` would not, and takes no time for a long string.
     """
 
     def __init__(self, items: list[Any]) -> None:
@@ -20,25 +21,21 @@ class Watch:
             self._containers += level
             level = gc.get_referents(*level)
         self._dicts = [container for container in self._containers if type(container) is dict]
-        self._values = self._all_values(items)  # Kept, so that no other object can take one's address.
-        self._addresses = _addresses(self._values)
+        self._values = self._all_values(items)
         self._layout = self._keys_and_sizes()
 
-    def holds(self, items: list[Any]) -> bool:
+    def is_unchanged(self, items: list[Any]) -> bool:
+        values = self._all_values(items)
         return (
             len(items) == self.size
-            and _addresses(self._all_values(items)) == self._addresses
+            and len(values) == len(self._values)
+            and all(map(is_, values, self._values))
             and self._keys_and_sizes() == self._layout
         )
 
-    def _all_values(self, items: list[Any]) -> tuple[Any, ...]:
-        """In one call. The order is fixed, but where one container ends is not shown."""
-        return tuple(gc.get_referents(items, *self._containers))
+    def _all_values(self, items: list[Any]) -> list[Any]:
+        """What the containers hold, from one call into C. It leaves out string keys, and where each container ends."""
+        return gc.get_referents(items, *self._containers)
 
     def _keys_and_sizes(self) -> list[Any]:
         return [*chain.from_iterable(self._dicts), *map(len, self._containers)]
-
-
-def _addresses(values: tuple[Any, ...]) -> bytes:
-    """Every value's `id`, copied at once from the array that CPython keeps after a tuple's header."""
-    return ctypes.string_at(id(values) + tuple.__basicsize__, len(values) * tuple.__itemsize__)

@@ -146,7 +146,7 @@ class TrackedList:
         same, rest, watches = 0, list[NewSlot](), dict[int, Watch]()
         for start in range(0, len(items), _BLOCK):
             block, watch = items[start : start + _BLOCK], self._watches.get(start)
-            vouched = watch.size if watch and watch.holds(block[: watch.size]) else 0
+            vouched = watch.size if watch and watch.is_unchanged(block[: watch.size]) else 0
             if same == start:
                 same += vouched
             else:
