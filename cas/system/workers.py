@@ -113,6 +113,7 @@ def _serve(connection: socket.socket, work: Callable[[Any], Any]) -> None:
     with suppress(*_HUNG_UP):
         while True:
             task = _receive(connection)
+            outcome: tuple[Any, Exception | None]
             try:
                 outcome = (work(task), None)
             except Exception as error:  # noqa: BLE001 - the parent raises it

@@ -15,16 +15,15 @@ from cas.system import parallel, workers
 
 # It has no `__main__` guard, so a worker that imported it again would print twice.
 SCRIPT = """
-import os, sys, threading, time
+import os, signal, threading, time
 from cas.system import parallel, workers
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job starts with it ignored.
 parallel.cores = lambda: 2
 print("started", flush=True)
 """
 ENDLESS = """
-from itertools import repeat
-
-with parallel.pooled(time.sleep, repeat(0.01), size=2, start_worker=workers.{}, ahead=4) as results:
+with parallel.pooled(time.sleep, [0.01] * 10_000, size=2, start_worker=workers.{}, ahead=4) as results:
     next(results)
     print(open(f"/proc/self/task/{{os.getpid()}}/children").read(), flush=True)
     for _result in results:
