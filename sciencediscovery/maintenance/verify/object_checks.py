@@ -9,7 +9,7 @@ from cas.references import RECORD, make_ref
 from cas.stores import BlobStore, Stored
 from versioning import records
 
-# Pool, digest, size, and whether it is a record.
+# An object that a record depends on: its pool, digest and size, and whether it is a record.
 Need = tuple[str, str, int, bool]
 
 
@@ -24,14 +24,15 @@ class Task(NamedTuple):
 
 
 class Findings(NamedTuple):
-    faults: list[tuple[Stored, str, str]]  # With the fault's name and a sentence about it.
+    faults: list[tuple[Stored, str, str]]  # Each damaged object, its fault's name and a sentence about it.
     needs: list[list[Need]]  # The dependencies of each of the task's records.
 
 
 def check(task: Task) -> Findings:
-    """Records are read whole even by a quick check, since they are the structure."""
-    inspected = task.store.inspect(task.blobs, quick=task.quick)
-    found = Findings([(task.blobs[position], error.facts["fault"], error.message) for position, error in inspected], [])
+    """Even a quick check reads records whole, to learn their dependencies."""
+    found = Findings(faults=[], needs=[])
+    for position, fault in task.store.inspect(task.blobs, quick=task.quick):
+        found.faults.append((task.blobs[position], fault.facts["fault"], fault.message))
     for stored, content in zip(task.records, task.store.read_ahead(task.records), strict=True):
         needs: list[Need] = []
         try:
@@ -44,7 +45,7 @@ def check(task: Task) -> Findings:
         except Error as error:
             if error.code == "UNKNOWN_SCHEMA_VERSION":
                 found.faults.append((stored, "unknown-schema", error.message))
-            else:  # Not its message, which may quote the record.
+            else:  # The error's own message may quote the record, so it is left out.
                 found.faults.append((stored, "invalid-record", f"Object {stored[1]} is not a valid record."))
         found.needs.append(needs)
     return found

@@ -1,14 +1,16 @@
 """Verifying a store, a project or some closures, while others write and collect.
 
-No lock is taken. A fault is reported only if it is still there on a second look, and its row is too.
+We take no lock, so the collector may remove an object while we check it. A fault is therefore reported
+only if a second look finds both the fault and the object's row.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
 
 from cas import damage
 from cas.db import sql
@@ -22,87 +24,102 @@ from cas.system import parallel, workers
 from sciencediscovery.maintenance.verify.object_checks import Findings, Need, Task, check
 
 _PAGE = 4_000
-_REMEMBERED = 100_000
+_MOST_REMEMBERED = 100_000
 _TASK_OBJECTS, _TASK_BYTES = 1_000, 16 * MIB
-_WORTH_PROCESSES = 4_000
+_WORTH_PROCESSES = 4_000  # Objects enough to repay starting an interpreter for each core.
 
-_STORE = """\
-SELECT id, pool, digest, size, key FROM cas_object WHERE id > %s AND id <= %s ORDER BY id LIMIT %s
+# Raw SQL, to make the database start from the digests: CROSS JOIN fixes the order for SQLite, and the subquery hides
+# the project from PostgreSQL's planner. Otherwise either may read all of the project's holdings for each task.
+_HELD_BY_DIGEST = """\
+SELECT o.pool, o.digest, o.size, h.is_record, o.key FROM cas_object o CROSS JOIN cas_holding h
+WHERE h.object_id = o.id AND h.project_id = (SELECT %s) AND o.digest IN ({})
 """
-_STORE_HOLDINGS = "SELECT object_id, project_id, is_record FROM cas_holding WHERE object_id BETWEEN %s AND %s"
-# An object that is held both ways comes once, as a record.
-_PROJECT = """\
-SELECT h.id, o.pool, o.digest, o.size, o.key, h.is_record FROM cas_holding h CROSS JOIN cas_object o
-WHERE o.id = h.object_id AND h.project_id = %s AND h.id > %s AND h.id <= %s AND (h.is_record OR NOT EXISTS (
-    SELECT 1 FROM cas_holding r WHERE r.object_id = h.object_id AND r.project_id = h.project_id AND r.is_record))
-ORDER BY h.id LIMIT %s
-"""
-_HELD = """\
-SELECT o.pool, o.digest, o.size, h.is_record, o.key FROM {}
-WHERE h.object_id = o.id AND h.project_id = (SELECT %s) AND {} IN ({{}})
-"""
-_HELD_BY_DIGEST = _HELD.format("cas_object o CROSS JOIN cas_holding h", "o.digest")
-_HELD_BY_ID = _HELD.format("cas_holding h CROSS JOIN cas_object o", "h.id")
 
-# Its position in the scan, the object, and the projects that hold it as a record.
+# An object to check: its position in the scan, the object, and the ids of the projects that hold it as a record.
 Item = tuple[int, Stored, Iterable[int]]
+# A `Need` that a project holds, followed by the object's storage key.
+Held = tuple[str, str, int, bool, str]
 
 
 class Verifier:
-    """Each method files a report on every fault in its scope, and returns that scope's unresolved reports."""
+    """Each public method files a report on every fault in its scope, and returns that scope's unresolved reports."""
 
     def __init__(self, progress: Progress, *, quick: bool, by: str) -> None:
         self._progress = progress
         self._quick = quick
         self._by = by
         self._store = current_store()
-        self._seen: set[Need] | None = None  # Only where dependencies are followed.
-        self._next: list[Item] = []
-        # By project, what a scan has lately seen held. Most dependencies are among it, and need no query.
+        # Only `closures` follows dependencies. It keeps what it has reached, and what of that it has yet to check.
+        self._reached: set[Need] | None = None
+        self._next_level: list[Item] = []
+        # By project, the holdings that a scan has just passed. Most dependencies are among them, and need no query.
         self._recent = defaultdict[int, set[Need]](set)
 
     def store(self) -> QuerySet[CorruptionReport]:
-        self._progress.total, top = sql.query("SELECT COUNT(*), MAX(id) FROM cas_object")[0]
-        self._check_all(self._objects(top or 0), self._progress.total)
-        return self._settle(damage.unresolved())
+        self._scan(Object.objects.all(), self._objects)
+        return self._close_healed(damage.unresolved())
 
     def project(self, project: Project) -> QuerySet[CorruptionReport]:
-        counting = "SELECT COUNT(*), MAX(id) FROM cas_holding WHERE project_id = %s"
-        self._progress.total, top = sql.query(counting, project.pk)[0]
-        self._check_all(self._holdings(project, top or 0), self._progress.total)
-        return self._settle(damage.unresolved(Project.objects.filter(pk=project.pk)))
+        self._scan(Holding.objects.filter(project=project), partial(self._holdings, project))
+        return self._close_healed(damage.unresolved(Project.objects.filter(pk=project.pk)))
 
     def closures(self, project: Project, holding_ids: Iterable[int]) -> QuerySet[CorruptionReport]:
-        """All that the given holdings depend on."""
-        seen = self._seen = set()
-        self._follow(project.pk, sql.query_in(_HELD_BY_ID, list(set(holding_ids)), project.pk))
-        while self._next:
-            level, self._next = self._next, []
+        """Check the given holdings and all that they depend on."""
+        reached = self._reached = set()
+        ids = sorted(set(holding_ids))
+        for start in range(0, len(ids), _PAGE):
+            roots = Holding.objects.filter(project=project, pk__in=ids[start : start + _PAGE])
+            rows = roots.values_list("object__pool", "object__digest", "object__size", "is_record", "object__key")
+            self._follow(project.pk, rows)
+        while self._next_level:
+            level, self._next_level = self._next_level, []
             self._check_all(level, len(level))
-        digests = {need[:2] for need in seen}
-        known = damage.unresolved().values_list("pk", "pool", "digest").iterator()
-        return self._settle(damage.unresolved().filter(pk__in=[row[0] for row in known if row[1:] in digests]))
+        addresses = {need[:2] for need in reached}
+        reports = damage.unresolved().values_list("pk", "pool", "digest").iterator()
+        in_scope = [pk for pk, pool, digest in reports if (pool, digest) in addresses]
+        return self._close_healed(damage.unresolved().filter(pk__in=in_scope))
 
-    def _objects(self, top: int) -> Iterator[Item]:
-        after = self._progress.position[1]
-        while rows := sql.query(_STORE, after, top, _PAGE):
-            holders, by_id, recent = defaultdict(list), {row[0]: row for row in rows}, self._recently_held()
-            for object_id, project_id, is_record in sql.query(_STORE_HOLDINGS, rows[0][0], after := rows[-1][0]):
-                if row := by_id.get(object_id):
-                    recent[project_id].add((row[1], row[2], row[3], is_record))
+    def _scan(self, rows: QuerySet[Any], items_up_to: Callable[[int], Iterator[Item]]) -> None:
+        """Check the `rows` that exist at the start. Otherwise busy writers could keep the scan going for ever."""
+        extent = rows.aggregate(count=Count("*"), last_id=Max("pk", default=0))
+        self._progress.total = extent["count"]
+        self._check_all(items_up_to(extent["last_id"]), extent["count"])
+
+    def _objects(self, last_id: int) -> Iterator[Item]:
+        objects = Object.objects.filter(pk__lte=last_id).values_list("pk", "pool", "digest", "size", "key")
+        for page in self._pages(objects):
+            by_id = {row[0]: row[1:] for row in page}
+            holdings = Holding.objects.filter(object__gte=page[0][0], object__lte=page[-1][0])
+            holders, recent = defaultdict(list), self._recently_held()
+            for object_id, project_id, is_record in holdings.values_list("object", "project", "is_record"):
+                if stored := by_id.get(object_id):
+                    pool, digest, size, _key = stored
+                    recent[project_id].add((pool, digest, size, is_record))
                 if is_record:
                     holders[object_id].append(project_id)
-            yield from [(row[0], row[1:], holders.get(row[0], ())) for row in rows]
+            for object_id, stored in by_id.items():
+                yield object_id, stored, holders.get(object_id, ())
 
-    def _holdings(self, project: Project, top: int) -> Iterator[Item]:
-        after = self._progress.position[1]
-        while rows := sql.query(_PROJECT, project.pk, after, top, _PAGE):
-            after = rows[-1][0]
-            self._recently_held()[project.pk].update([(row[1], row[2], row[3], row[5]) for row in rows])
-            yield from [(row[0], row[1:5], (project.pk,) if row[5] else ()) for row in rows]
+    def _holdings(self, project: Project, last_id: int) -> Iterator[Item]:
+        # An object that is held both as plain bytes and as a record is checked once, as a record.
+        as_record = Holding.objects.filter(object=OuterRef("object"), project=OuterRef("project"), is_record=True)
+        holdings = Holding.objects.filter(Q(is_record=True) | ~Exists(as_record), project=project, pk__lte=last_id)
+        rows = holdings.values_list("pk", "object__pool", "object__digest", "object__size", "object__key", "is_record")
+        for page in self._pages(rows):
+            recent = self._recently_held()[project.pk]
+            for holding_id, pool, digest, size, key, is_record in page:
+                recent.add((pool, digest, size, is_record))
+                yield holding_id, (pool, digest, size, key), (project.pk,) if is_record else ()
+
+    def _pages(self, rows: QuerySet[Any, Any]) -> Iterator[list[Any]]:
+        """`rows`, whose first column is the id, in order from the job's cursor."""
+        _done, after = self._progress.position
+        while page := list(rows.filter(pk__gt=after).order_by("pk")[:_PAGE]):
+            yield page
+            after = page[-1][0]
 
     def _recently_held(self) -> defaultdict[int, set[Need]]:
-        if sum(map(len, self._recent.values())) > _REMEMBERED:
+        if sum(map(len, self._recent.values())) > _MOST_REMEMBERED:
             self._recent.clear()
         return self._recent
 
@@ -137,7 +154,11 @@ class Verifier:
             yield task._replace(cursor=cursor)
 
     def _finish(self, task: Task, findings: Findings) -> None:
-        if confirmed := [(found[0], error) for found in findings.faults if (error := _confirm(*found))]:
+        confirmed = []
+        for stored, fault, detail in findings.faults:
+            if error := _confirm(stored, fault, detail):
+                confirmed.append((stored, error))
+        if confirmed:
             with transaction.atomic():  # One sync for all: a lost folder is a great many faults.
                 for stored, error in confirmed:
                     damage.file(*stored[:3], error, self._by)
@@ -151,22 +172,24 @@ class Verifier:
 
     def _check_needs(self, project_id: int, found: list[tuple[Stored, list[Need]]]) -> None:
         """Whoever holds a record must hold its dependencies, at their stated sizes."""
-        wanted = set[Need]().union(*(needs for _stored, needs in found)) - (self._seen or self._recent[project_id])
+        known_held = self._reached or self._recent[project_id]
+        wanted = {need for _stored, needs in found for need in needs} - known_held
         rows = _held(project_id, wanted)
         self._follow(project_id, rows)
         if absent := wanted.difference(row[:4] for row in rows):
             for stored, needs in found:
-                if absent.intersection(needs) and (error := _unheld(project_id, stored, needs)):
+                if absent.intersection(needs) and (error := _missing_dependency(project_id, stored, needs)):
                     damage.file(*stored[:3], error, self._by)
 
-    def _follow(self, project_id: int, rows: list[Any]) -> None:
-        if self._seen is not None:
+    def _follow(self, project_id: int, rows: Iterable[Held]) -> None:
+        """If we are following dependencies, queue these objects to be checked next."""
+        if self._reached is not None:
             for pool, digest, size, is_record, key in rows:
-                self._seen.add((pool, digest, size, is_record))
-                self._next.append((0, (pool, digest, size, key), (project_id,) if is_record else ()))
+                self._reached.add((pool, digest, size, is_record))
+                self._next_level.append((0, (pool, digest, size, key), (project_id,) if is_record else ()))
 
-    def _settle(self, reports: QuerySet[CorruptionReport]) -> QuerySet[CorruptionReport]:
-        """Close the earlier reports whose objects verify now. These few are re-hashed even by a quick check."""
+    def _close_healed(self, reports: QuerySet[CorruptionReport]) -> QuerySet[CorruptionReport]:
+        """Close the earlier reports whose objects are intact again. Even a quick check re-hashes those objects."""
         after = 0
         while part := list(reports.exclude(found_by=self._by).filter(pk__gt=after).order_by("pk")[:_TASK_OBJECTS]):
             for report in part:
@@ -177,22 +200,27 @@ class Verifier:
         return reports
 
     def _is_sound_record(self, report: CorruptionReport) -> bool:
+        """True also for an object that no project holds as a record."""
         row = Object.objects.filter(pool=report.pool, digest=report.digest).first()
-        holders = Holding.objects.filter(object=row, is_record=True).values_list("project", flat=True) if row else []
-        if not row or not holders:
+        if not row:
+            return True
+        holders = Holding.objects.filter(object=row, is_record=True).values_list("project", flat=True)
+        if not holders:
             return True
         stored = (row.pool, row.digest, row.size, row.key)
         faults, [needs] = check(Task(self._store, [], [stored], quick=False, holders=[]))
-        return not faults and not any(_unheld(project_id, stored, needs) for project_id in holders)
+        return not faults and not any(_missing_dependency(project_id, stored, needs) for project_id in holders)
 
 
 def _confirm(stored: Stored, fault: str, detail: str) -> Error | None:
+    """Look a second time: the error, if the fault and the object's row are both still there."""
     if fault not in ("invalid-record", "unknown-schema"):
         return damage.examine(*stored[:3])
     return Damaged("INVALID_RECORD", detail, fault=fault) if _record_holdings(stored).exists() else None
 
 
-def _held(project_id: int, needs: set[Need]) -> list[Any]:
+def _held(project_id: int, needs: set[Need]) -> list[Held]:
+    """Those of `needs` that the project holds."""
     rows = sql.query_in(_HELD_BY_DIGEST, sorted({need[1] for need in needs}), project_id)
     return [row for row in rows if row[:4] in needs]
 
@@ -201,8 +229,12 @@ def _record_holdings(stored: Stored) -> QuerySet[Holding]:
     return Holding.objects.filter(object__pool=stored[0], object__digest=stored[1], is_record=True)
 
 
-def _unheld(project_id: int, record: Stored, needs: list[Need]) -> Damaged | None:
-    """The collector drops a record before its dependencies, so one holding of it must span the look at them."""
+def _missing_dependency(project_id: int, record: Stored, needs: list[Need]) -> Damaged | None:
+    """The fault, if the project holds `record` but not all that it needs.
+
+    The collector drops a record before its dependencies. So a missing one is a fault only if
+    the same holding of the record exists both before and after we look for them.
+    """
     holding = _record_holdings(record).filter(project=project_id).first()
     absent = set(needs).difference(row[:4] for row in _held(project_id, set(needs)))
     if absent and holding and Holding.objects.filter(pk=holding.pk).exists():
