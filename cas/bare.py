@@ -1,4 +1,4 @@
-"""The store by bare hash: no projects, no database, and no way to change, delete or list."""
+"""Putting and reading bytes by their SHA-256 alone: no projects, no database, and no way to change, delete or list."""
 
 import os
 from collections.abc import Iterator
@@ -30,13 +30,13 @@ class CasStore:
 
     def verify(self, bare_hash: str) -> bool:
         try:
-            self._intact(bare_hash)
+            self._intact_copy(bare_hash)
         except (NotFound, Damaged):
             return False
         return True
 
     def read(self, bare_hash: str) -> bytes:
-        return self._store.open(*self._intact(bare_hash)).read()
+        return self._store.open(*self._intact_copy(bare_hash)).read()
 
     def _publish(self, blob: Blob) -> BareRef:
         with self._store.batch() as batch:
@@ -45,7 +45,7 @@ class CasStore:
                 batch.publish()
         return BareRef(blob.ref.hex, blob.ref.size)
 
-    def _intact(self, bare_hash: str) -> tuple[Ref, str]:
+    def _intact_copy(self, bare_hash: str) -> tuple[Ref, str]:
         failure: Error = NotFound("OBJECT_NOT_FOUND", f"No object has the hash {bare_hash}.")
         for ref, path in self._copies(bare_hash):
             try:
@@ -58,7 +58,7 @@ class CasStore:
 
     def _copies(self, bare_hash: str) -> Iterator[tuple[Ref, str]]:
         digest = check_digest("sha256:" + bare_hash)
-        pools = sorted(POOLS, key=lambda pool: pool != self.pool)
+        pools = [self.pool, *(pool for pool in POOLS if pool != self.pool)]
         places = [(pool, f"{self._store.folders[pool]}/{bare_hash}") for pool in pools]
         for pool, path in [*places, (self.pool, self._store.legacy_path(bare_hash))]:
             if os.path.isfile(path):

@@ -1,4 +1,4 @@
-"""An object in motion: its reference, and its bytes in memory or as a stream."""
+"""Blobs: an object's reference together with its bytes, in memory or as a stream."""
 
 import hashlib
 import os
@@ -116,7 +116,8 @@ def verified(ref: Ref, chunks: Iterable[bytes], mismatch: Callable[[Ref, str, in
         if held and size <= ref.size:
             yield held
         held = chunk
-    if (digest := "sha256:" + hasher.hexdigest(), size) != (ref.digest, ref.size):
+    digest = "sha256:" + hasher.hexdigest()
+    if digest != ref.digest or size != ref.size:
         raise mismatch(ref, digest, size)
     yield held
 
@@ -128,13 +129,11 @@ def checked(ref: Ref, chunks: Iterable[bytes]) -> Blob:
 
 
 def damaged(ref: Ref, digest: str, size: int) -> Error:
-    found = f"hash to {digest}" if size == ref.size else f"number {size:,}, not {ref.size:,}"
-    return Damaged(
-        "OBJECT_DAMAGED",
-        f"The stored bytes of {ref.digest} {found}.",
-        ref=ref.to_json(),
-        fault="wrong-hash" if size == ref.size else "wrong-size",
-    )
+    if size == ref.size:
+        fault, found = "wrong-hash", f"hash to {digest}"
+    else:
+        fault, found = "wrong-size", f"number {size:,}, not {ref.size:,}"
+    return Damaged("OBJECT_DAMAGED", f"The stored bytes of {ref.digest} {found}.", ref=ref.to_json(), fault=fault)
 
 
 def wrong_digest(ref: Ref, digest: str, size: int) -> Error:

@@ -19,7 +19,7 @@ def write_frames(blobs: Iterable[Blob], prefix: bytes = b"") -> Iterator[bytes]:
     for blob in blobs:
         pieces.append(blob.ref.to_line().encode() + b"\n")
         if not isinstance(blob.content, bytes) and blob.ref.size > CHUNK:
-            yield b"".join(pieces)  # A stream may fail, and what came before it is good.
+            yield b"".join(pieces)  # Send the earlier frames now, in case this stream turns out to be damaged.
             pieces, size = [], 0
         for chunk in blob.chunks():
             pieces.append(chunk)
@@ -70,9 +70,11 @@ class _ChunkReader(RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(rest))
-        buffer[:size], self._rest = rest[:size], rest[size:]
+        if not self._rest:
+            self._rest = memoryview(next(self._chunks, b""))
+        size = min(len(buffer), len(self._rest))
+        buffer[:size] = self._rest[:size]
+        self._rest = self._rest[size:]
         return size
 
 

@@ -1,4 +1,4 @@
-"""Limits on input. `docs/limits.md` states them, and those of single features, for users. A test holds it equal."""
+"""Limits on input. `docs/limits.md` lists these and each feature's own, and a test checks that it agrees with them."""
 
 from cas.errors import TooLarge
 

@@ -1,4 +1,4 @@
-"""What an admitted record depends on, read without building its value. Admission has checked the rest."""
+"""Reading a stored record's kind and dependencies without parsing its value, which was checked when it was admitted."""
 
 from typing import Literal
 
@@ -9,7 +9,7 @@ from cas.references import Ref
 
 class RecordHeader(msgspec.Struct, gc=False, rename="camel"):
     kind: str
-    schema_version: Literal[1]  # A later one might keep its dependencies elsewhere.
+    schema_version: Literal[1]  # A later version might keep its dependencies elsewhere.
     dependencies: list[Ref]
 
     @property

@@ -87,7 +87,7 @@ def make_ref(pool: str, digest: str, size: int, media_type: str = BYTES) -> Ref:
 
 
 def as_ref(value: RefLike) -> Ref:
-    """A reference, from itself or from its JSON form."""
+    """A reference, given either a reference or its JSON form."""
     try:
         ref: Ref = msgspec.convert(value, Ref)
     except msgspec.ValidationError as error:

@@ -30,7 +30,7 @@ class Batch(ObjectSource, Protocol):
 
 
 class BlobStore(ObjectSource, Protocol):
-    """It must pickle, since verifying sends it to other processes. There, it only inspects and reads."""
+    """A blob store must be picklable: verify sends it to worker processes, which only inspect and read."""
 
     def batch(self) -> AbstractContextManager[Batch]:
         """Whatever is not published when the block ends is thrown away."""
@@ -45,22 +45,22 @@ class BlobStore(ObjectSource, Protocol):
         """One object's bytes, verified."""
 
     def read_ahead(self, objects: Sequence[Stored]) -> Iterator[bytes | None]:
-        """For each object, its verified bytes if asking for many at once is quicker. Where it is None, use `read`."""
+        """Each object's verified bytes, where fetching many at once is quicker. If one is None, use `read`."""
 
     def inspect(self, objects: Sequence[Stored], *, quick: bool) -> Iterator[tuple[int, Error]]:
         """The position and fault of each damaged object. `quick` looks at presence and size alone."""
 
     def sweeping(self) -> AbstractContextManager[None]:
-        """Until the block ends, no writer comes to rely on bytes that it removes. Enter it before any transaction."""
+        """Keep writers from relying on bytes that the block removes. Enter it before any transaction."""
 
     def release(self, objects: Sequence[Stored]) -> None:
-        """Called in the transaction that deletes their rows, so that a store can note what it has yet to remove."""
+        """Note that these bytes are to be removed. Called in the transaction that deletes their rows."""
 
     def remove(self, objects: Sequence[Stored]) -> None:
         """Delete bytes, while `sweeping`, once the deletion of their rows has been committed."""
 
     def set_aside(self, stored: Stored) -> str:
-        """Move damaged bytes out of the way, while `sweeping`. Returns where to, or nothing if there were none."""
+        """Move damaged bytes out of the way, while `sweeping`. Returns their new place, or "" if they are gone."""
 
     def clear_leftovers(self, *, dry_run: bool) -> Freed:
         """Delete what dead writers left behind."""

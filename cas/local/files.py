@@ -14,13 +14,13 @@ _is_hash = re.compile(r"[0-9a-f]{64}").fullmatch
 
 
 def pool_files(store: LocalStore) -> Iterator[Ref]:
-    """What each file of both pools claims to be, by its name and size."""
+    """A reference for each file in both pools, made from its name and size. The bytes are not checked."""
     for pool in POOLS:
         yield from _files(store.folders[pool], pool)
 
 
 def legacy_files(store: LocalStore) -> Iterator[Ref]:
-    """The same for the layout before the pools, as references into the state pool."""
+    """Like `pool_files`, for the original system's older layout, which had no pools. All count as `agent-state`."""
     for folder in sorted(store.data_dir.glob("cas/sha256/[0-9a-f][0-9a-f]/")):
         yield from (ref for ref in _files(folder, "agent-state") if ref.hex.startswith(folder.name))
 

@@ -20,20 +20,25 @@ MARKERS = {
 
 
 class LocalLayout:
+    """The paths of a data directory, and the reading half of `BlobStore`. `LocalStore` adds the writing half."""
+
     def __init__(self, data_dir: str | os.PathLike[str]) -> None:
         self.data_dir = Path(data_dir).absolute()
         self.root = self.data_dir / "versioning"
+        # A collector locks this folder while it waits for the sweep lock, which holds up new writers.
         self.gate = f"{self.root}/sweep-gate"
         self.folders: dict[str, str] = {pool: f"{self.root}/{pool}/blobs/sha256" for pool in POOLS}
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process gets only the directory, and none of our open files."""
         return type(self), (self.data_dir,)
 
     def path(self, ref: Ref) -> str:
         return f"{self.folders[ref.pool]}/{ref.hex}"
 
     def _path_of(self, stored: Stored) -> str:
-        return f"{self.folders[stored[0]]}/{stored[1][7:]}"
+        pool, digest, _size, _key = stored
+        return f"{self.folders[pool]}/{digest.removeprefix('sha256:')}"
 
     def legacy_path(self, bare_hash: str) -> str:
         return f"{self.data_dir}/cas/sha256/{bare_hash[:2]}/{bare_hash}"
@@ -45,10 +50,11 @@ class LocalLayout:
         """The object `ref`, verified, from the file at `path`."""
         if ref.size <= CHUNK:
             try:
-                if len(content := _read_small(path, ref.size)) == ref.size and digest_of(content) == ref.digest:
+                content = _read_small(path, ref.size)
+                if len(content) == ref.size and digest_of(content) == ref.digest:
                     return Blob(ref, content)
             except OSError:
-                pass  # The slower way knows how to name the fault.
+                pass  # Reading it as a stream, below, raises the right error.
         return checked(ref, _stored_chunks(ref, path))
 
     def create(self) -> None:
@@ -59,6 +65,7 @@ class LocalLayout:
                     raise Damaged("LAYOUT_DAMAGED", f"{self.root / pool / name} must hold exactly {content.decode()}.")
 
     def read_ahead(self, objects: Sequence[Stored]) -> Iterator[bytes | None]:
+        """Returns no bytes. It only has the kernel start reading the files that come next."""
         return (None for _path in prefetched(map(self._path_of, objects)))
 
     def read(self, stored: Stored) -> bytes:
@@ -75,7 +82,7 @@ class LocalLayout:
                     continue
             except OSError:
                 pass
-            try:  # The slower way knows how to name the fault.
+            try:  # It is large or damaged. Reading it through `open` says which, and names the fault.
                 self.open(make_ref(pool, digest, size), path).drain()
             except Damaged as error:
                 yield position, error
@@ -96,14 +103,18 @@ def _read_small(path: str, size: int) -> bytes:
 
 def _has_hash(path: str, digest: str, size: int) -> bool:
     """False also for a large file, which is left to be streamed."""
-    return size <= CHUNK and len(content := _read_small(path, size)) == size and digest_of(content) == digest
+    if size > CHUNK:
+        return False
+    content = _read_small(path, size)
+    return len(content) == size and digest_of(content) == digest
 
 
 def _stored_chunks(ref: Ref, path: str) -> Iterator[bytes]:
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
-            if (left := os.fstat(fd).st_size) != ref.size:
+            left = os.fstat(fd).st_size
+            if left != ref.size:
                 raise damaged(ref, "", left)
             while left and (chunk := os.read(fd, min(left, CHUNK))):
                 left -= len(chunk)
@@ -117,7 +128,7 @@ def _stored_chunks(ref: Ref, path: str) -> Iterator[bytes]:
             "OBJECT_MISSING", f"The bytes of {ref.digest} are gone.", ref=ref.to_json(), fault="missing"
         ) from None
     except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # The reader's trouble, not the object's.
+        if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):  # We ran short. The object may be fine.
             raise
         message = f"The bytes of {ref.digest} cannot be read: {error.strerror}."
         raise Damaged("OBJECT_DAMAGED", message, ref=ref.to_json(), fault="unreadable") from error

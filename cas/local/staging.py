@@ -1,4 +1,4 @@
-"""The local publish protocol: stage under a name, sync, hard-link to the address, sync the folder."""
+"""Adding objects to a data directory: write a temporary file, sync it, hard-link it to its address, sync the folder."""
 
 import fcntl
 import itertools
@@ -15,16 +15,18 @@ from cas.local.layout import LocalLayout
 from cas.references import Ref
 from cas.system import durability, workers
 
-# Past this many files one `syncfs` beats an `fsync` for each. Below it, `syncfs` would
-# make a small batch wait for other programs' unwritten data.
+# A batch of up to this many files fsyncs each one. A larger batch calls `syncfs` once,
+# which is faster but also waits for other programs' writes.
 _SYNC_EACH_UP_TO = 128
-_WRITE_AT_ONCE = 24  # Later files wait, since a `syncfs` may come, which writes many together for less.
+# The first files of a batch start on their way to disk at once. Later small ones wait, because
+# the batch may grow large enough for `syncfs`, which writes many files together more cheaply.
+_WRITE_AT_ONCE = 24
 
 
 class StagingArea:
     """A folder of temporary files for each writing process, locked for as long as that process lives.
 
-    The `flock` of `root` is the sweep lock: writers share it, and whoever deletes takes it alone.
+    The `flock` of `root` is the sweep lock: writers share it, and whoever deletes takes it exclusively.
     """
 
     def __init__(self, root: Path) -> None:
@@ -36,47 +38,52 @@ class StagingArea:
     def new_path(self) -> str:
         pid = os.getpid()
         if pid not in self._folders:
-            with durability.locked(self.root, shared=True):  # Cleanup must not see the folder before its lock.
+            # Until we have locked the new folder, `clear_leftovers` would take it for a dead writer's.
+            with durability.locked(self.root, shared=True):
                 folder = tempfile.mkdtemp(prefix=f"{pid}.", dir=self.root)
                 fd = os.open(folder, os.O_RDONLY)
                 fcntl.flock(fd, fcntl.LOCK_EX)
             workers.at_worker_exit(weakref.finalize(self, _remove_folder, pid, folder, fd))
             self._folders[pid] = folder
-        # ext4 compares a new name with each one in its directory block. Long names make those few.
+        # ext4 compares a new name with each one in its directory block. With long names, a block holds few.
         return f"{self._folders[pid]}/{next(self._names):060}.tmp"
 
 
 def _remove_folder(pid: int, folder: str, fd: int) -> None:
-    if pid == os.getpid():
+    if pid == os.getpid():  # A forked child must leave its parent's folder alone.
         shutil.rmtree(folder, ignore_errors=True)
         os.close(fd)
 
 
 class LocalBatch:
+    """A data directory's `cas.stores.Batch`."""
+
     def __init__(self, layout: LocalLayout, area: StagingArea) -> None:
         self._layout = layout
         self._area = area
         self._root = os.open(area.root, os.O_RDONLY)
         self._staged: dict[str, str] = {}  # Address to temporary file.
-        self._unsynced: list[int] = []
+        self._unsynced: list[int] = []  # Open temporary files that still need an fsync.
 
     def add(self, blob: Blob) -> None:
-        if (address := self._layout.path(blob.ref)) in self._staged:
-            _check(blob)
+        address = self._layout.path(blob.ref)
+        if address in self._staged:
+            _check_sent_bytes(blob)
             return
         temporary = self._staged[address] = self._area.new_path()
         if os.access(address, os.F_OK):
             # With a link of our own, it does not matter if the collector unlinks the address before we publish.
             with suppress(FileNotFoundError):
                 os.link(address, temporary)
-                _check(blob)
+                _check_sent_bytes(blob)
                 self._layout.open(blob.ref, temporary).drain()
                 return
-        self._unsynced.append(fd := os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+        fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        self._unsynced.append(fd)
         durability.write_chunks(fd, verified(blob.ref, blob.chunks(), wrong_digest), blob.ref.size)
         if not self._syncs_each():
             os.close(self._unsynced.pop())
-        elif len(self._unsynced) > _SYNC_EACH_UP_TO:
+        elif len(self._unsynced) > _SYNC_EACH_UP_TO:  # With no `syncfs` to use, this limits our open files.
             self._sync_each()
         elif len(self._unsynced) <= _WRITE_AT_ONCE or blob.ref.size > CHUNK:
             durability.start_writeback(fd)
@@ -113,8 +120,8 @@ class LocalBatch:
                 os.link(temporary, address)
             except FileExistsError:
                 pass
-        # Also where every link was already there: whoever made it may not have synced yet.
-        for folder in {address[:-65] for address in self._staged}:
+        # Sync even if every link existed already: the writer that made one may not have synced yet.
+        for folder in {address.rpartition("/")[0] for address in self._staged}:
             durability.sync_directory(folder)
 
     def close(self) -> None:
@@ -127,6 +134,6 @@ class LocalBatch:
                 pass
 
 
-def _check(blob: Blob) -> None:
+def _check_sent_bytes(blob: Blob) -> None:
     """A project holds only bytes that it has sent, even when the store has them already."""
     Blob(blob.ref, verified(blob.ref, blob.chunks(), wrong_digest)).drain()

@@ -19,7 +19,7 @@ from cas.system.durability import locked, make_directory, sync_directory, write_
 # The original system's writers take no lock, so only age can show that one of their temporary files is dead.
 _STALE_SECONDS = 3600
 _GATE_SECONDS = 1.0
-_UNLINKING_HELPERS = 3
+_UNLINKING_THREADS = 3
 
 
 class LocalStore(LocalLayout):
@@ -37,9 +37,11 @@ class LocalStore(LocalLayout):
 
     @contextmanager
     def sweeping(self) -> Iterator[None]:
-        """Overlapping writers would hold the sweep lock for ever, so new ones are stopped at the gate.
+        """Take the sweep lock exclusively.
 
-        The gate opens again after a moment: writers must not wait for as long as, say, a backup shares the lock.
+        Writers that overlap could share it for ever, so while we wait we lock the gate, which each new writer must
+        pass. After a second we unlock the gate and try again later. Otherwise a long holder of the sweep lock,
+        such as a backup, would hold up every writer.
         """
         fd = os.open(self._staging.root, os.O_RDONLY)
         try:
@@ -53,39 +55,43 @@ class LocalStore(LocalLayout):
     def _lock_behind_gate(self, fd: int) -> bool:
         with locked(self.gate):
             deadline = time.monotonic() + _GATE_SECONDS
-            while not (is_locked := _try_lock(fd)) and time.monotonic() < deadline:
+            while not _try_lock(fd):
+                if time.monotonic() >= deadline:
+                    return False
                 time.sleep(0.002)
-            return is_locked
+            return True
 
     def release(self, objects: Sequence[Stored]) -> None:
-        """A file that a crash leaves with no row is found again by the next put."""
+        """Nothing to note. If a crash leaves a file with no row, the next put of those bytes reuses it."""
 
     def remove(self, objects: Sequence[Stored]) -> None:
-        """With the help of threads, since freeing a file's blocks may wait for the disk, and writers wait for us."""
+        """Unlink from several threads, since freeing a file's blocks may wait for the disk, and writers wait for us."""
         from concurrent.futures import Future, ThreadPoolExecutor
 
         pending = deque(map(self._path_of, objects))
 
         def unlink_all() -> None:
-            with suppress(IndexError):
+            with suppress(IndexError):  # Raised once `pending` is empty.
                 while True:
                     with suppress(FileNotFoundError):
                         os.unlink(pending.popleft())
 
-        helpers: list[Future[None]] = []
-        with ThreadPoolExecutor(_UNLINKING_HELPERS) as threads:
+        futures: list[Future[None]] = []
+        with ThreadPoolExecutor(_UNLINKING_THREADS) as threads:
             with suppress(RuntimeError):  # An interpreter that is shutting down starts no thread.
-                helpers += (threads.submit(unlink_all) for _ in range(_UNLINKING_HELPERS))
+                futures += (threads.submit(unlink_all) for _ in range(_UNLINKING_THREADS))
             unlink_all()
-        for helper in helpers:
-            helper.result()
+        for future in futures:
+            future.result()
 
     def set_aside(self, stored: Stored) -> str:
         ref = make_ref(*stored[:3])
         if not os.path.lexists(self.path(ref)):
             return ""
-        make_directory(folder := self.root / "quarantine")
-        os.rename(self.path(ref), aside := f"{folder}/{ref.pool}.{ref.hex}.{time.time_ns()}")
+        folder = self.root / "quarantine"
+        aside = f"{folder}/{ref.pool}.{ref.hex}.{time.time_ns()}"
+        make_directory(folder)
+        os.rename(self.path(ref), aside)
         sync_directory(folder)
         sync_directory(self.folders[ref.pool])
         return aside
@@ -103,7 +109,8 @@ class LocalStore(LocalLayout):
             with os.scandir(blobs) as files:
                 for temporary in (file for file in files if file.name.endswith(".tmp")):
                     with suppress(FileNotFoundError):
-                        if (status := temporary.stat()).st_mtime < time.time() - _STALE_SECONDS:
+                        status = temporary.stat()
+                        if status.st_mtime < time.time() - _STALE_SECONDS:
                             sizes.append(status.st_size)
                             if not dry_run:
                                 os.unlink(temporary)
@@ -125,6 +132,7 @@ def _try_lock(fd: int) -> bool:
 
 
 def _is_abandoned(folder: Path) -> bool:
+    """A writer keeps its staging folder locked for as long as it lives."""
     try:
         fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except (FileNotFoundError, NotADirectoryError):

@@ -12,20 +12,21 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_KERNEL_VERSION = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
 # Before Linux 5.8, `syncfs` does not report a failed write.
-CAN_SYNC_FILESYSTEM = sys.platform == "linux" and [*map(int, re.findall(r"\d+", os.uname().release)[:2])] >= [5, 8]
+CAN_SYNC_FILESYSTEM = sys.platform == "linux" and _KERNEL_VERSION >= [5, 8]
 _SYNC_FILE_RANGE_WRITE = 2
-LARGE = 16 << 20
+LARGE = 16 << 20  # A longer file is dropped from the page cache in steps of this size, as it streams.
 
 
 def start_writeback(fd: int) -> None:
-    """Set the disk to work on a file now, so that the sync which follows has less to wait for."""
+    """Start writing a file to disk now, so that the sync which follows has less to wait for."""
     if sys.platform == "linux":
         _libc.sync_file_range(fd, ctypes.c_int64(0), ctypes.c_int64(0), _SYNC_FILE_RANGE_WRITE)
 
 
 def release_cache(fd: int, up_to: int) -> None:
-    """Start writing a file's beginning out, and drop from the page cache what of it is on disk already.
+    """Start writing out a file's first `up_to` bytes, and drop those that are on disk already from the page cache.
 
     A large file that streams through then reuses a few pages, rather than evicting everything else.
     """
@@ -34,7 +35,7 @@ def release_cache(fd: int, up_to: int) -> None:
 
 
 def sync_filesystem(fd: int) -> None:
-    """Also reports any write on that filesystem that has failed since `fd` was opened."""
+    """Sync the whole filesystem that holds `fd`. Raises if any write there has failed since `fd` was opened."""
     if _libc.syncfs(fd):
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))
@@ -67,7 +68,8 @@ def write_chunks(fd: int, chunks: Iterable[bytes], size: int) -> None:
         written = 0
         for chunk in chunks:
             writes.append(writer.submit(write_all, fd, chunk))
-            if (written := written + len(chunk)) % LARGE < len(chunk):
+            written += len(chunk)
+            if written % LARGE < len(chunk):  # This chunk crossed a multiple of LARGE.
                 writes.append(writer.submit(release_cache, fd, written))
             while len(writes) > 4:
                 writes.popleft().result()
@@ -76,7 +78,7 @@ def write_chunks(fd: int, chunks: Iterable[bytes], size: int) -> None:
 
 
 def make_directory(path: Path) -> None:
-    """Create `path` and its parents durably, for the owner alone."""
+    """Create `path` and its parents durably. Only their owner may open them."""
     if not path.is_dir():
         make_directory(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)

@@ -13,19 +13,19 @@ _FLAGS = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
 
 
 def prefetched(paths: Iterable[AnyStr]) -> Iterator[AnyStr]:
-    """The same paths, a group at a time. If a group's first file is not cached, the disk is asked for all of them.
+    """Yield `paths`. If the first file of a group is not cached, tell the kernel to start reading the whole group.
 
     This is only a hint. It keeps no file open, and leaves every fault for the reader to find.
     """
     rest = iter(paths)
     while group := list(islice(rest, _GROUP)):
-        if sys.platform == "linux" and len(group) >= _FEWEST and _is_on_disk_only(group[0]):
+        if sys.platform == "linux" and len(group) >= _FEWEST and _is_uncached(group[0]):
             for path in group:
-                _ask_for(path)
+                _start_reading(path)
         yield from group
 
 
-def _is_on_disk_only(path: str | bytes) -> bool:
+def _is_uncached(path: str | bytes) -> bool:
     with suppress(OSError):
         fd = os.open(path, _FLAGS)
         try:
@@ -37,7 +37,7 @@ def _is_on_disk_only(path: str | bytes) -> bool:
     return False
 
 
-def _ask_for(path: str | bytes) -> None:
+def _start_reading(path: str | bytes) -> None:
     with suppress(OSError):
         fd = os.open(path, _FLAGS)
         try:
