@@ -13,7 +13,7 @@ from versioning.records import audits, jsontext
 
 
 class AuditFields:
-    """Turns what a caller gives into the fields of an audit record. Text and JSON are masked; bytes and files never."""
+    """Turns a caller's values into an audit record's fields. Text and JSON are masked; bytes and files are not."""
 
     def __init__(self, emit: Callable[[Blob], None], masker: Masker) -> None:
         self._emit = emit

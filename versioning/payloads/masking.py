@@ -35,19 +35,21 @@ _PASSWORD_IN_URL = re.compile(r"[a-z][a-z0-9+]*://[^/:@\s]*:([^/\s]+)@", re.IGNO
 
 
 def without_tokens(text: str) -> str:
-    """Our own tokens are known by their form, whoever they belong to."""
+    """Mask ScienceDiscovery tokens. They are recognised by their form, whoever they belong to."""
     return _TOKEN.sub("[REDACTED:SCIENCEDISCOVERY_TOKEN]", text) if _TOKEN_START in text else text
 
 
 @lru_cache(maxsize=4096)
 def secret_in(name: str, value: str) -> str | None:
+    """The secret that an environment variable holds, if it looks like one."""
     if len(value) < SHORTEST_SECRET:
         return None
     if url := _PASSWORD_IN_URL.match(value):
         return url[1] if len(url[1]) >= SHORTEST_SECRET else url[0]
-    if _SECRET_WORDS.isdisjoint(re.split(r"[^A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())):
+    snake_case = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name)
+    if _SECRET_WORDS.isdisjoint(re.split(r"[^A-Z]+", snake_case.upper())):
         return None
-    # One base64 key in 64 starts with a slash, so a path must also have a folder that exists.
+    # The path of a key file is no secret. One base64 key in 64 starts with a slash too, so the top folder must exist.
     is_path = _PATH.match(value) and (not value.startswith("/") or os.path.isdir("/" + value.split("/")[1]))
     return None if is_path else value.strip()
 
@@ -59,8 +61,8 @@ class Masker:
         """With `environment`, this process's variables count too. A server must leave that off."""
         self.has_masked = False
         self._environment = environment
-        self._names: dict[str, str] = {}
-        self._needles: list[bytes] = []
+        self._names: dict[str, str] = {}  # By secret.
+        self._encoded_secrets: list[bytes] = []
         self._learn((secrets or {}).items())
         self.refresh()
 
@@ -70,13 +72,14 @@ class Masker:
             self._learn((name, secret) for name, value in os.environ.items() if (secret := secret_in(name, value)))
 
     def _learn(self, secrets: Iterable[tuple[str, str]]) -> None:
-        if new := {secret: name for name, secret in secrets if secret and secret not in self._names}:
+        new = {secret: name for name, secret in secrets if secret and secret not in self._names}
+        if new:
             # Longest first, in case one secret holds another.
             self._names = dict(sorted((self._names | new).items(), key=lambda pair: -len(pair[0])))
-            self._needles = [secret.encode(errors="surrogatepass") for secret in self._names]
+            self._encoded_secrets = [secret.encode(errors="surrogatepass") for secret in self._names]
 
     def may_occur_in(self, content: bytes) -> bool:
-        return any(needle in content for needle in self._needles) or bool(_TOKEN_BYTES.search(content))
+        return any(secret in content for secret in self._encoded_secrets) or bool(_TOKEN_BYTES.search(content))
 
     def mask(self, value: Any) -> Any:
         """A plain value without the secrets in its strings and keys."""
@@ -105,12 +108,14 @@ class Masker:
                 self._learn((key, word) for word in value.split() if len(word) >= SHORTEST_SECRET)
                 kept[key], self.has_masked = f"[REDACTED:{key}]", True
             elif key in ("tools", "mcp_servers") and isinstance(value, list):
-                kept[key] = [self.without_transport(item, depth + 1) if _is_server(item) else item for item in value]
+                kept[key] = [
+                    self.without_transport(item, depth + 1) if _is_mcp_server(item) else item for item in value
+                ]
             else:
                 kept[key] = self.without_transport(value, depth + 1)
         return kept
 
 
-def _is_server(tool: Any) -> bool:
+def _is_mcp_server(tool: Any) -> bool:
     """OpenAI and Anthropic requests list remote MCP servers, with their logins, among the tools."""
     return isinstance(tool, dict) and tool.get("type") in ("mcp", "url")

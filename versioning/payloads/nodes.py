@@ -1,4 +1,4 @@
-"""The shapes of a split payload's records. Admission checks them, so whatever walks a held one may rely on them."""
+"""The shapes of a split payload's records. Admission checks them, so readers of a stored one may rely on them."""
 
 from typing import Annotated, Any
 
@@ -19,7 +19,9 @@ class _Part(msgspec.Struct):
     length: Annotated[int, msgspec.Meta(ge=0)] = -1
 
     def __post_init__(self) -> None:
-        if not (self.length >= 0 if self.span else self.pool and self.digest):
+        is_span = bool(self.span) and self.length >= 0
+        is_reference = not self.span and self.pool and self.digest
+        if not (is_span or is_reference):
             raise ValueError("Expected a slot, or a `span` with its `length`")
 
 
@@ -40,7 +42,7 @@ _SHAPES: dict[str, type[msgspec.Struct]] = {"PayloadList": PayloadList, "Payload
 
 
 def checked(record: Record) -> Record:
-    """`record`, unless it is a payload's node of the wrong shape."""
+    """Return `record`. Raises if it is a payload's node of the wrong shape."""
     if shape := _SHAPES.get(record.kind):
         record.as_kind(shape)
     return record

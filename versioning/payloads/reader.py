@@ -19,7 +19,7 @@ _AT_ONCE = 2_000
 _OVERHEAD = 256
 # A few small nodes can stand for an enormous value. Past this size, the whole is measured before any more is built.
 _MEASURE_PAST = 16 * limits.MIB
-# Our own structure adds some levels to what a user gave. Much deeper, whoever walks the value would overflow.
+# Our own structure adds some levels to what a user gave. A much deeper value would overflow its reader's stack.
 _DEEPEST = limits.NESTING + 50
 
 
@@ -36,8 +36,8 @@ class PayloadReader:
     def __init__(self, source: ObjectSource) -> None:
         self._source = source
         self._blobs: dict[Ref, Blob] = {}
-        self._expanded = 0
-        self._unmeasured: list[Any] = []
+        self._expanded = 0  # About how many bytes of values the current call has built.
+        self._unmeasured: list[Any] = []  # The current call's slots, until their whole size has been checked.
 
     def load(self, slot: Any) -> Any:
         return self.load_many([slot])[0]
@@ -63,17 +63,20 @@ class PayloadReader:
                 return [slot_ref(item) or item for item in self._items(node)]
             except (TypeError, KeyError) as error:
                 raise _malformed(error) from None
-        if not isinstance(whole := self.load(slot), list):
+        whole = self.load(slot)
+        if not isinstance(whole, list):
             raise _malformed("expected a list")
         return [jsontext.dump(item).decode() for item in whole]
 
     def _fetch(self, slots: list[Any], *, values: bool) -> None:
+        """Fetch everything under `slots`. Without `values`, fetch only the nodes of lists, and not their items."""
         seen: set[Ref] = set()
         size = 0
         while level := [ref for ref in dict.fromkeys(map(slot_ref, slots)) if ref and ref not in seen]:
             seen.update(level)
             absent = [ref for ref in level if ref not in self._blobs]
-            _check_size(size := size + sum(ref.size for ref in absent))
+            size += sum(ref.size for ref in absent)
+            _check_size(size)
             for start in range(0, len(absent), _AT_ONCE):
                 for blob in self._source.fetch(absent[start : start + _AT_ONCE]):
                     self._blobs[blob.ref] = records.decode(blob) if blob.ref.is_record else Blob(blob.ref, blob.read())
@@ -88,7 +91,8 @@ class PayloadReader:
         if isinstance(slot, str):
             self._count(len(slot))
             return _parsed(slot, depth)
-        if not (ref := slot_ref(slot)):
+        ref = slot_ref(slot)
+        if not ref:
             return slot
         blob = self._blobs[ref]
         self._count(ref.size)
@@ -127,7 +131,7 @@ class PayloadReader:
             self._unmeasured = []
 
     def _measure(self, slots: list[Any]) -> None:
-        """Level by level, with how many times each node occurs, so the time follows the nodes and not the value."""
+        """Refuse slots that would expand past the limit. A repeated node is counted, not expanded, so this is quick."""
         level, size = Counter(filter(None, map(slot_ref, slots))), 0
         while level:
             deeper: Counter[Ref] = Counter()
@@ -142,17 +146,24 @@ class PayloadReader:
 
 
 def _parsed(text: str | bytes, depth: int) -> Any:
+    """Parse JSON text that lies `depth` levels down in a payload, unless that would nest the payload too deeply."""
     value = json.loads(text)
-    level = [value] if len(text) > 2 * (_DEEPEST - depth) and _brackets(text) > _DEEPEST - depth else []
+    levels_left = _DEEPEST - depth
+    if len(text) <= 2 * levels_left or _brackets(text) <= levels_left:
+        return value
+    level = [value]
     while level := [item for item in level if type(item) in (dict, list)]:
-        if (depth := depth + 1) > _DEEPEST:
+        depth += 1
+        if depth > _DEEPEST:
             raise RecursionError
         level = list(chain.from_iterable(item.values() if type(item) is dict else item for item in level))
     return value
 
 
 def _brackets(text: str | bytes) -> int:
-    return text.count("[") + text.count("{") if isinstance(text, str) else text.count(b"[") + text.count(b"{")
+    if isinstance(text, str):
+        return text.count("[") + text.count("{")
+    return text.count(b"[") + text.count(b"{")
 
 
 def _part_count(node: Record) -> int:
@@ -172,7 +183,9 @@ def _span(part: Any) -> Ref | None:
 
 def _spans(node: Record) -> list[Ref]:
     items = node.value.get("items") if isinstance(node.value, dict) else None
-    return [span for part in items if (span := _span(part))] if isinstance(items, list | tuple) else []
+    if not isinstance(items, list | tuple):
+        return []
+    return [span for span in map(_span, items) if span]
 
 
 def _malformed(cause: object) -> Invalid:

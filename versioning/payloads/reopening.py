@@ -1,4 +1,4 @@
-"""Going on with a stored list. Only the nodes along its two edges are read, however long it is."""
+"""Reopening a stored list, to append to it. Only the nodes along its two edges are read, however long it is."""
 
 from collections import deque
 from collections.abc import Callable
@@ -12,16 +12,21 @@ from versioning.payloads.reader import slot_ref
 from versioning.payloads.sequences import Part, Sequence, Span, parts_of, span_of
 from versioning.records import Record
 
-# Trees come from clients, and a few small nodes can stand for an enormous one.
+# Lists come from clients, and a few small nodes can stand for an enormous list.
 _MOST_OPENED = 200_000
-_HIGHEST = 32  # No list of ours has so many levels. In another's, a wrong level only costs sharing.
+# No list that we write has this many levels. If a client's does, a wrong level only means that fewer nodes are shared.
+_HIGHEST = 32
 
 
 def reopened(
     source: ObjectSource, emit: Callable[[Record], None], slot: Any, *, without_last: int = 0
 ) -> tuple[Sequence, list[Any]] | None:
-    """The list without its last items, and their slots. None if the slot is not a split list."""
-    if not (ref := slot_ref(slot)) or not ref.is_record or (root := records.read(source, ref)).kind != "PayloadList":
+    """The list less its last `without_last` items, and the slots of those items. None if it is not a split list."""
+    ref = slot_ref(slot)
+    if not ref or not ref.is_record:
+        return None
+    root = records.read(source, ref)
+    if root.kind != "PayloadList":
         return None
     nodes = _Nodes(source, root)
     parts, last = deque(nodes.open(root.ref)), list[Any]()
@@ -30,7 +35,8 @@ def reopened(
         parts.popleft()
         parts.extendleft(reversed(nodes.open(first.span)))
     while parts and len(last) < without_last:
-        if isinstance(part := parts.pop()[0], Span):
+        part, _level = parts.pop()
+        if isinstance(part, Span):
             parts.extend(nodes.open(part.span))
         else:
             last.append(part)
@@ -49,10 +55,11 @@ class _Nodes:
         self._keep(root)
 
     def open(self, node: Ref) -> list[tuple[Part, int]]:
-        """Its parts, with their level: 0 for items, 1 for nodes of items, and so on, as its last part shows."""
+        """A node's parts, with their level: 0 for items, 1 for nodes of items, and so on. The last part decides."""
         parts = below = self._read(node)
-        limits.check(opened := self._opened + len(parts) + 1, _MOST_OPENED, "Parts at the edges of a list")
-        self._opened, level = opened, 0
+        self._opened += len(parts) + 1
+        limits.check(self._opened, _MOST_OPENED, "Parts at the edges of a list")
+        level = 0
         while below and isinstance(last := below[-1], Span) and level < _HIGHEST:
             below, level = self._read(last.span), level + 1
         return [(part, level) for part in parts]

@@ -22,7 +22,7 @@ _MOST_REFS, _MOST_INLINE = 16, 1024
 
 
 class Span(msgspec.Struct, frozen=True, gc=False):
-    """In a `PayloadList`: all the items of another, in this place."""
+    """A part of a `PayloadList` that stands for all the items of another `PayloadList`."""
 
     span: StateRef
     length: int
@@ -36,7 +36,7 @@ class Sequence:
 
     def __init__(self, emit: Callable[[Record], None], nodes: dict[tuple[Part, ...], Span] | None = None) -> None:
         self._emit = emit
-        self._nodes = {} if nodes is None else nodes
+        self._nodes = {} if nodes is None else nodes  # Those emitted already, by their parts. Copies share them.
         self._open: list[list[Part]] = [[]]  # For each level, the parts of the node that has no boundary yet.
 
     def copy(self) -> "Sequence":
@@ -48,6 +48,7 @@ class Sequence:
         return sum(length_of(part) for parts in self._open for part in parts)
 
     def cleared(self) -> "Sequence":
+        """An empty list that will not emit this one's nodes again."""
         return Sequence(self._emit, self._nodes)
 
     def extend(self, slots: Iterable[Any]) -> "Sequence":
@@ -58,18 +59,22 @@ class Sequence:
     def graft(self, part: Part, level: int) -> None:
         """Append a finished node of that level. Whatever level is given, the items stay in order."""
         self._open += [[] for _ in range(level - len(self._open))]
-        self._push(part, next((lower for lower in range(level) if self._open[lower]), level))
+        # If a lower level has open parts, this one must come after them, so it joins the lowest such level.
+        lowest_open = next((lower for lower in range(level) if self._open[lower]), level)
+        self._push(part, lowest_open)
 
     def root(self) -> str | StateRef:
-        """The slot of the whole list. Each open node starts with the one above it, so upper ones rarely change."""
+        """The slot of the whole list.
+
+        Each level's open node has the open node of the level above as its first part. The root is thus
+        the lowest open node, and appending an item seldom rewrites any other.
+        """
         above: list[Part] = []
         for parts in reversed(self._open):
-            if parts:
-                above = (
-                    parts
-                    if not above and len(parts) == 1 and isinstance(parts[0], Span)
-                    else [self._node([*above, *parts])]
-                )
+            if not above and len(parts) == 1 and isinstance(parts[0], Span):
+                above = parts  # A single span needs no node around it.
+            elif parts:
+                above = [self._node([*above, *parts])]
         return above[0].span if above and isinstance(above[0], Span) else "[]"
 
     def _push(self, part: Part, level: int) -> None:
@@ -112,6 +117,7 @@ def _part(part: Any) -> Part:
 
 
 def _is_boundary(part: Part, count: int) -> bool:
+    """Whether a node of `count` parts ends after `part`. Unless the node is full, that depends on the part's hash."""
     if isinstance(part, str):
         return zlib.crc32(part.encode()) < (len(part) + 3) * _ODDS_PER_CHARACTER or count >= _MOST_INLINE
     digest = part.span.digest if isinstance(part, Span) else part.digest

@@ -18,11 +18,13 @@ _SCALARS = frozenset({str, float, bool, type(None)})
 def fingerprint(value: Any) -> bytes | None:
     """Bytes that differ for `1`, `1.0` and `True`, and for keys in another order. Made in C, at memory speed.
 
-    None if the value holds a reference or another object. Only the fingerprints of plain values are
-    ever remembered, so whatever matches one is that same plain value.
+    None if the value holds a reference or another object. Callers remember the fingerprints of plain
+    values only, so a value that matches a remembered fingerprint is known to be plain too.
     """
     try:
-        return marshal.dumps(value, 2)  # Later versions also record which objects are shared.
+        return marshal.dumps(
+            value, 2
+        )  # Later formats also record which objects are shared, so equal values could differ.
     except ValueError:
         return None
 
@@ -60,21 +62,21 @@ def _plain(value: Any, depth: int, *, in_model: bool) -> Any:
         return value
     if hasattr(kind, "model_dump"):
         return _plain(_dumped(value), depth + 1, in_model=True)
-    return _plain(
-        _converted(value, in_model=in_model), depth + (not isinstance(value, tuple | Mapping)), in_model=in_model
-    )
+    if not isinstance(value, tuple | Mapping):  # Those become a list or a dict, which counts as their level.
+        depth += 1
+    return _plain(_converted(value, in_model=in_model), depth, in_model=in_model)
 
 
 def _dumped(model: Any) -> Any:
     """The OpenAI and Anthropic clients send only the fields that were set, under their API names."""
     if any(base.__module__.partition(".")[0] in _CLIENTS for base in type(model).__mro__):
-        local = getattr(model, "__api_exclude__", None)
-        return model.model_dump(by_alias=True, exclude_unset=True, exclude=local, warnings=False)
+        unsent = getattr(model, "__api_exclude__", None)
+        return model.model_dump(by_alias=True, exclude_unset=True, exclude=unsent, warnings=False)
     return model.model_dump()
 
 
 def is_omitted(value: Any) -> bool:
-    """Whether this is those clients' mark for an argument that they will not send."""
+    """Whether this is the OpenAI or Anthropic client's placeholder for an argument that it will not send."""
     return type(value).__name__ in ("NotGiven", "Omit")
 
 
@@ -97,7 +99,8 @@ def _key(key: Any, mapping: dict[Any, Any], depth: int) -> str:
     scalar = _plain(key, depth, in_model=False)
     if not isinstance(scalar, int | float | None):
         raise _UnsupportedError(f"has a {type(key).__name__} as its key, which JSON cannot hold")
-    if (text := jsontext.dump(scalar).decode()) in mapping:
+    text = jsontext.dump(scalar).decode()
+    if text in mapping:
         raise _UnsupportedError(f"would have the same JSON key as {text!r}")
     return text
 
@@ -107,8 +110,8 @@ def _converted(value: Any, *, in_model: bool) -> Any:
     if (
         numpy
         and isinstance(value, numpy.ndarray | numpy.generic)
-        and value.dtype.kind in "biufUO"
-        and value.dtype.char != "g"
+        and value.dtype.kind in "biufUO"  # Booleans, integers, floats, strings and objects.
+        and value.dtype.char != "g"  # A long double does not fit a Python float.
     ):
         return value.tolist()
     for base, convert in _SUBCLASSES:

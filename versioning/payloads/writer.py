@@ -16,23 +16,27 @@ from versioning.records.kinds import Value
 
 JSON = "application/vnd.sciencediscovery.payload.v1+json"
 
-_INLINE_UP_TO = 256  # A reference would be longer.
-_EMBEDDED_UP_TO = 2048
-_WHOLE_UP_TO = 4096  # One disk block.
+# Sizes in bytes.
+_INLINE_UP_TO = 256  # Such a value stays in its slot, since a reference would be longer.
+_EMBEDDED_UP_TO = 2048  # The same, for a value that only one turn uses.
+_WHOLE_UP_TO = 4096  # One disk block. A larger list or dict may be split into its items.
+# Numbers of items.
 _FEW = 64
-_BLOCK = 64
+_MANY = 256
+_BLOCK = 64  # One `Watch` covers this many.
+
 _DEEPEST_TRACKED = 8
 
 NewSlot = str | StateRef
 
 
 class PayloadWriter:
-    """Hands each new object to `emit`, dependencies first. It remembers them, so use one for a whole run."""
+    """Hands each new object to `emit`, dependencies first, and only once. So use one writer for a whole run."""
 
     def __init__(self, emit: Callable[[Blob], None], masker: Masker | None = None) -> None:
         self.emit = emit
         self.masker = masker or Masker(environment=False)
-        self._known: dict[bytes, NewSlot] = {}
+        self._known: dict[bytes, NewSlot] = {}  # By the hash of the value's fingerprint.
         self._lists: dict[str, TrackedList] = {}
 
     def put(self, value: Any, field: str = "value") -> NewSlot:
@@ -41,21 +45,21 @@ class PayloadWriter:
 
     def embed(self, value: Any) -> NewSlot:
         """Store a plain value that only one turn will name. A short one is cheaper inside its record than as a file."""
-        mark = fingerprint(value)
-        if mark is None or len(mark) > _EMBEDDED_UP_TO:
+        marshalled = fingerprint(value)
+        if marshalled is None or len(marshalled) > _EMBEDDED_UP_TO:
             return self.put_plain(value)[0]
-        return jsontext.dump(self.masker.mask(value) if self.masker.may_occur_in(mark) else value).decode()
+        if self.masker.may_occur_in(marshalled):
+            value = self.masker.mask(value)
+        return jsontext.dump(value).decode()
 
     def track(self, value: Any, field: str, depth: int = 0) -> NewSlot:
         """Store a value that comes again in later turns under the same `field`, changed a little or not at all."""
-        if isinstance(value, list) and (field in self._lists or _grows_in_parts(value)):
+        if isinstance(value, list) and (field in self._lists or _is_worth_splitting(value)):
             return self.track_list(value, field).root
         if isinstance(value, dict) and all(type(key) is str for key in value) and _has_large_part(value, depth):
             if len(value) > _FEW:
-                return self._record(
-                    "PayloadMap",
-                    {"pairs": self.track_list([[*pair] for pair in value.items()], field + ".items()").root},
-                )
+                pairs = self.track_list([[key, item] for key, item in value.items()], field + ".items()")
+                return self._record("PayloadMap", {"pairs": pairs.root})
             return self.put_map({key: self.track(item, f"{field}[{key!r}]", depth + 1) for key, item in value.items()})
         return self.put(value, field)
 
@@ -75,32 +79,35 @@ class PayloadWriter:
         return self.masker.mask(plain(value, field))
 
     def put_map(self, slots: dict[str, Any]) -> StateRef:
-        """A mapping of slots. Keys are kept as JSON text, in order, where canonical form cannot touch them."""
+        """A mapping of slots. Keys are kept as JSON text, in order, so canonical form cannot sort or alter them."""
         entries = [(jsontext.dump(self.masker.mask(key)).decode(), slot) for key, slot in slots.items()]
         return self._record("PayloadMap", {"entries": entries})
 
     def put_plain(self, value: Any) -> tuple[NewSlot, bytes | None]:
         """The slot and the fingerprint of a plain value."""
-        mark = fingerprint(value)
-        if slot := self.recall(mark):
-            return slot, mark
-        slot = self._store(value, mark)
-        if mark is not None:
-            self._known[_key(mark)] = slot
-        return slot, mark
+        marshalled = fingerprint(value)
+        if slot := self.recall(marshalled):
+            return slot, marshalled
+        slot = self._store(value, marshalled)
+        if marshalled is not None:
+            self._known[_key(marshalled)] = slot
+        return slot, marshalled
 
-    def recall(self, mark: bytes | None) -> NewSlot | None:
-        return None if mark is None else self._known.get(_key(mark))
+    def recall(self, marshalled: bytes | None) -> NewSlot | None:
+        """The slot of the value with this fingerprint, if we have stored it before."""
+        return None if marshalled is None else self._known.get(_key(marshalled))
 
-    def _store(self, value: Any, mark: bytes | None) -> NewSlot:
+    def _store(self, value: Any, marshalled: bytes | None) -> NewSlot:
         if isinstance(value, Ref):
             return self._record("PayloadRef", value)
         # Only a record can declare a dependency, so whatever holds a reference is split too.
-        if isinstance(value, dict | list) and (mark is None or (len(mark) > _WHOLE_UP_TO and len(value) <= _FEW)):
+        if isinstance(value, dict | list) and (
+            marshalled is None or (len(marshalled) > _WHOLE_UP_TO and len(value) <= _FEW)
+        ):
             if isinstance(value, dict):
                 return self.put_map({key: self.put_plain(item)[0] for key, item in value.items()})
             return Sequence(self.emit).extend(self.put_plain(item)[0] for item in value).root()
-        if mark and self.masker.may_occur_in(mark):
+        if marshalled and self.masker.may_occur_in(marshalled):
             value = self.masker.mask(value)
         content, media_type = _content(value)
         if len(content) <= _INLINE_UP_TO:
@@ -118,7 +125,7 @@ class PayloadWriter:
 class TrackedList:
     """A list that the caller may have changed anywhere, in place, since the last turn.
 
-    Blocks of items are watched, so an unchanged item costs no Python code.
+    Each block of items has a `Watch`, so no Python code runs for each unchanged item.
     """
 
     def __init__(self, writer: PayloadWriter, field: str) -> None:
@@ -134,7 +141,8 @@ class TrackedList:
         same, rest, watches = self._compare(items)
         old_rest = self.slots[same:]
         if rest[: len(old_rest)] == old_rest:
-            self.sequence.extend(added := rest[len(old_rest) :])
+            added = rest[len(old_rest) :]
+            self.sequence.extend(added)
             self.slots += added
         else:
             slots = self.slots[:same] + rest
@@ -142,35 +150,38 @@ class TrackedList:
         self._watches, self.root = watches, self.sequence.root()
 
     def _compare(self, items: list[Any]) -> tuple[int, list[NewSlot], dict[int, Watch]]:
-        """How many leading items are known to be as they were, the slots of the rest, and watches over all."""
+        """How many leading items are known to be unchanged, the slots of the rest, and the watches for next time."""
         same, rest, watches = 0, list[NewSlot](), dict[int, Watch]()
         for start in range(0, len(items), _BLOCK):
             block, watch = items[start : start + _BLOCK], self._watches.get(start)
-            vouched = watch.size if watch and watch.is_unchanged(block[: watch.size]) else 0
+            unchanged = watch.size if watch and watch.is_unchanged(block[: watch.size]) else 0
             if same == start:
-                same += vouched
+                same += unchanged
             else:
-                rest += self.slots[start : start + vouched]
-            if watch and vouched == len(block):
+                rest += self.slots[start : start + unchanged]
+            if watch and unchanged == len(block):
                 watches[start] = watch
-            elif self._put_items(block[vouched:], start + vouched, rest):
+            elif self._put_items(block[unchanged:], start + unchanged, rest):
                 watches[start] = Watch(block)
         return same, rest, watches
 
     def _put_items(self, items: list[Any], start: int, slots: list[NewSlot]) -> bool:
-        """Append their slots, and say whether they are all plain as they stand."""
-        is_plain = True
+        """Append the items' slots to `slots`. Returns whether all were plain already, as a `Watch` requires."""
+        are_plain = True
         for index, item in enumerate(items, start):
-            raw = fingerprint(item)
-            if not (slot := self._writer.recall(raw)):
+            given = fingerprint(item)
+            slot = self._writer.recall(given)
+            if not slot:
                 slot, stored = self._writer.put_plain(plain(item, f"{self._field}[{index}]"))
-                is_plain &= raw is not None and stored == raw
+                if given is None or stored != given:
+                    are_plain = False
             slots.append(slot)
-        return is_plain
+        return are_plain
 
 
-def _key(mark: bytes) -> bytes:
-    return hashlib.sha256(mark).digest()
+def _key(marshalled: bytes) -> bytes:
+    """A fingerprint is as long as its value, so we remember only its hash."""
+    return hashlib.sha256(marshalled).digest()
 
 
 def _content(value: Any) -> tuple[bytes, str]:
@@ -182,21 +193,24 @@ def _content(value: Any) -> tuple[bytes, str]:
     return jsontext.dump(value), JSON
 
 
-def _grows_in_parts(items: list[Any]) -> bool:
+def _is_worth_splitting(items: list[Any]) -> bool:
     """A short list is cheaper whole, and so is a very long list of numbers."""
     if len(items) > _WHOLE_UP_TO and not isinstance(items[0], dict | str):
         return False
-    return len(items) > _FEW * 4 or len(fingerprint(items) or b"-" * (_WHOLE_UP_TO + 1)) > _WHOLE_UP_TO
+    if len(items) > _MANY:
+        return True
+    marshalled = fingerprint(items)
+    return marshalled is None or len(marshalled) > _WHOLE_UP_TO
 
 
 def _has_large_part(mapping: dict[str, Any], depth: int) -> bool:
     if depth > _DEEPEST_TRACKED:
         return False
-    if len(mapping) > _FEW * 4:
+    if len(mapping) > _MANY:
         return True
     for value in mapping.values():
-        if (isinstance(value, list) and _grows_in_parts(value)) or (
-            isinstance(value, dict) and _has_large_part(value, depth + 1)
-        ):
+        if isinstance(value, list) and _is_worth_splitting(value):
+            return True
+        if isinstance(value, dict) and _has_large_part(value, depth + 1):
             return True
     return False

@@ -41,18 +41,19 @@ def encode(kind: str, value: Any, dependencies: Iterable[RefLike] = ()) -> Recor
     if found.is_simple and not explicit and not any(isinstance(ref, dict) for ref in found.refs):
         return encode_simple(kind, value, cast("list[Ref]", found.refs))
     is_simple = canonical.Survey(explicit).is_simple and found.is_simple
+    # Dependencies are listed once each, in the order of their canonical text.
     by_text = {canonical.encode(ref, is_simple=is_simple): ref for ref in [*found.refs, *explicit]}
     listed = [by_text[text] for text in sorted(by_text)]
-    return _seal(kind, value, listed, list(map(canonical.found_ref, listed)), is_simple=is_simple)
+    return _build(kind, value, listed, list(map(canonical.found_ref, listed)), is_simple=is_simple)
 
 
 def encode_simple(kind: str, value: Any, refs: Iterable[Ref]) -> Record:
-    """For a caller that knows what a `canonical.Survey` would find: that `value` is simple, and holds just `refs`."""
+    """A faster `encode`, for a value known to be simple (see `canonical.Survey`) and to hold exactly `refs`."""
     listed = sorted(set(refs), key=canonical.encode_sorted)
-    return _seal(kind, value, listed, listed, is_simple=True)
+    return _build(kind, value, listed, listed, is_simple=True)
 
 
-def _seal(kind: str, value: Any, listed: Sequence[Any], refs: list[Ref], *, is_simple: bool) -> Record:
+def _build(kind: str, value: Any, listed: Sequence[Any], refs: list[Ref], *, is_simple: bool) -> Record:
     envelope = {"dependencies": listed, "kind": kind, "schemaVersion": SCHEMA_VERSION, "value": value}
     content = canonical.encode(envelope, is_simple=is_simple)
     limits.check(len(content), limits.RECORD_BYTES, "Bytes in a record")
@@ -70,7 +71,7 @@ def encode_kind(value: msgspec.Struct) -> Record:
 
 
 def decode(blob: Blob) -> Record:
-    """Check that bytes are a record. Whether they match their digest is the source's business."""
+    """Check that bytes are a record. Whoever fetched them has checked their digest."""
     if isinstance(blob, Record):
         return blob
     ref = as_state_ref(blob.ref)
@@ -90,9 +91,11 @@ def decode(blob: Blob) -> Record:
     except (msgspec.ValidationError, Invalid) as error:
         raise _invalid(ref, f"holds an invalid reference: {error}") from None
     has_extras = len(envelope) != 4 or "value" not in envelope or any(len(item) != 4 for item in listed)
-    if content != (
-        canonical.canonicalize(envelope) if has_extras else canonical.encode(envelope, is_simple=survey.is_simple)
-    ):
+    if has_extras:  # The survey did not cover the extra fields.
+        expected = canonical.canonicalize(envelope)
+    else:
+        expected = canonical.encode(envelope, is_simple=survey.is_simple)
+    if content != expected:
         raise _invalid(ref, "is not in RFC 8785 canonical form")
     if undeclared := set(embedded).difference(dependencies):
         raise _invalid(ref, f"uses {undeclared.pop().digest} without declaring it as a dependency")
@@ -108,7 +111,8 @@ def _envelope(ref: Ref, content: bytes) -> dict[str, Any]:
         raise _invalid(ref, f"is not strict JSON: {error}") from None
     if not isinstance(envelope, dict) or "schemaVersion" not in envelope:
         raise _invalid(ref, "has no schemaVersion")
-    if (version := envelope["schemaVersion"]) != SCHEMA_VERSION or version is True:
+    version = envelope["schemaVersion"]
+    if version != SCHEMA_VERSION or version is True:  # In Python, True == 1.
         message = f"Record {ref.digest} has schema version {version!r:.40}; this release reads {SCHEMA_VERSION}."
         raise Invalid("UNKNOWN_SCHEMA_VERSION", message, ref=ref.to_json())
     return envelope

@@ -35,7 +35,7 @@ class Derivation(Strict, kw_only=True):
 
 
 class Execution(_Fields, kw_only=True, tag="execution"):
-    command: Prose  # Its beginning. `code` has all of it.
+    command: Prose  # Only the start of a long command. `code` has all of it.
     code: Ref
     stdout: Ref
     stderr: Ref
@@ -114,7 +114,7 @@ class PaperVision(_Fields, kw_only=True, tag="paper-vision"):
     paper_id: Id
     model: Label
     request: Ref
-    inputs: list[Ref] = []  # Here and not only inside `request`, where the collector could not see them.
+    inputs: list[Ref] = []  # Also listed here, since the collector cannot see references inside `request`.
     response: Ref | None = None
     manifest: Ref | None = None
 
@@ -157,7 +157,7 @@ class AuditRecord(Strict, kw_only=True):
 
 
 def parse_fields(kind: str, given: Mapping[str, Any], store: Callable[[Any, str], Ref]) -> Fields:
-    """Check `given` against the schema of `kind`. `store(value, field)` gives a reference wherever one is due."""
+    """Check `given` against the schema of `kind`. `store(value, field)` turns a value into a field's reference."""
     if kind not in KINDS:
         raise Invalid("INVALID_AUDIT_RECORD", f"The kind is one of {', '.join(KINDS)}, not {kind[:80]!r}.")
     fields = {name: value for name, value in given.items() if value is not None}

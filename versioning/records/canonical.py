@@ -1,4 +1,4 @@
-"""RFC 8785 canonical JSON, and the references found in a value on the way."""
+"""RFC 8785 canonical JSON, and finding the references inside a value."""
 
 from typing import Any
 
@@ -13,9 +13,10 @@ encode_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 class Survey:
-    """One walk over a value: which references it holds, and whether the fast encoder is right for it.
+    """One walk over a value: which references it holds, and whether it is *simple*, so that msgspec can encode it.
 
-    That encoder equals RFC 8785 except on floats, on integers that are no doubles, and on the order of astral keys.
+    msgspec is fast, and agrees with RFC 8785 except on floats, on integers too long for a double,
+    and on the order of keys outside the Basic Multilingual Plane.
     """
 
     def __init__(self, value: Any) -> None:
@@ -60,7 +61,7 @@ class Survey:
 
 
 def encode(value: Any, *, is_simple: bool) -> bytes:
-    """The canonical text of a value that a `Survey` has passed."""
+    """The canonical text of a value. `is_simple` comes from a `Survey`, which also refuses what is not JSON."""
     try:
         if is_simple:
             return encode_sorted(value)
@@ -76,7 +77,7 @@ def canonicalize(value: Any) -> bytes:
 
 
 def found_ref(value: Ref | dict[str, Any]) -> Ref:
-    """JSON has one kind of number, so a size of `6.0` is the size 6."""
+    """Parse one of a survey's `refs`. JSON has one kind of number, so a size of `6.0` is the size 6."""
     if isinstance(value, dict) and isinstance(size := value.get("size"), float) and size.is_integer():
         value = {**value, "size": int(size)}
     return as_ref(value)

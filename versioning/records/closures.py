@@ -19,7 +19,7 @@ def walk(source: ObjectSource, roots: Iterable[Ref]) -> Iterator[Blob]:
 
 
 def follow(source: ObjectSource, trail: Trail) -> Iterator[Blob]:
-    """The walk from what `trail` holds. Afterwards it knows what led to each object."""
+    """Like `walk`, from the references in `trail`. Afterwards `trail.parent` says what led to each object."""
     for refs in trail.batches(_AT_ONCE):
         for blob in source.fetch(refs):
             found = records.decode(blob) if blob.ref.is_record else blob

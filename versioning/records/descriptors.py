@@ -1,4 +1,4 @@
-"""What an artifact's version says of itself. One value serves as its record and as its entry in a bundle."""
+"""The description of an artifact's version. The same struct is the version's record and its entry in a bundle."""
 
 import mimetypes
 import re
@@ -154,7 +154,10 @@ def logical_path(text: str) -> str:
 
 
 def kind_of(path: str) -> Kind:
-    return next((kind for kind, suffixes in _SUFFIXES.items() if path.lower().endswith(suffixes)), "other")
+    for kind, suffixes in _SUFFIXES.items():
+        if path.lower().endswith(suffixes):
+            return kind
+    return "other"
 
 
 def media_type_of(path: str) -> str:

@@ -13,7 +13,7 @@ Identifier = Annotated[str, msgspec.Meta(min_length=1)]
 
 
 class Value(msgspec.Struct, rename="camel", omit_defaults=True):
-    """Fields with a default are ours. The original system's records lack them."""
+    """A field with a default is one that we added. The original system's records lack it."""
 
 
 class HarnessBuild(Value):

@@ -9,7 +9,7 @@ _ADD = "INSERT OR IGNORE INTO trail VALUES (?, ?)"
 
 
 class Trail:
-    """A set of references in the order of their arrival. Each remembers the one that led to it."""
+    """A set of references in the order of their arrival. Each may have a parent: the record that led to it."""
 
     def __init__(self) -> None:
         # An empty name gives a private database that spills into a temporary file.
@@ -17,11 +17,11 @@ class Trail:
         self._database.execute("CREATE TABLE trail (ref TEXT UNIQUE, parent TEXT)")
 
     def add(self, ref: Ref) -> bool:
-        """Whether the reference is new."""
+        """Add a reference, and return whether it is new."""
         return self._database.execute(_ADD, (ref.to_line(), None)).rowcount == 1
 
     def add_all(self, refs: Iterable[Ref], parent: Ref | None = None) -> None:
-        line = parent and parent.to_line()
+        line = parent.to_line() if parent else None
         self._database.executemany(_ADD, ((ref.to_line(), line) for ref in refs))
 
     def parent(self, ref: Ref) -> Ref | None:
@@ -29,7 +29,7 @@ class Trail:
         return ref_from_line(line) if line else None
 
     def batches(self, size: int) -> Iterator[list[Ref]]:
-        """Oldest first, including those that are added on the way."""
+        """Oldest first, including references that are added between batches."""
         done = 0
         query = "SELECT ref FROM trail WHERE rowid > ? ORDER BY rowid LIMIT ?"
         while rows := self._database.execute(query, (done, size)).fetchall():
