@@ -1,4 +1,4 @@
-"""One try at a turn, from its rooted input until it is committed or has failed."""
+"""One try at a turn, from when its input is stored until it is committed or has failed."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -25,6 +25,8 @@ class _Result(NamedTuple):
 
 
 class Actions(NamedTuple):
+    """What an attempt did: its action and observation records, and the messages that it adds to the transcript."""
+
     actions: list[StateRef]
     observations: list[StateRef]
     messages: list[Any]
@@ -41,7 +43,7 @@ class Attempt:
     transcript: Transcript
     events: dict[str, list[NewSlot]] = field(default_factory=dict)
     children: list[StateRef] = field(default_factory=list)
-    replayed: list[Any] | None = None  # For an imported turn, its reply and results in the source's own words.
+    replayed: list[Any] | None = None  # For an imported turn: its reply and results, as the source's own messages.
     finished_at: str | None = None  # When a replayed turn ended, if that is known.
     _reply: NewSlot | None = None
     _messages: list[Any] = field(default_factory=list)
@@ -64,36 +66,31 @@ class Attempt:
         self.events.setdefault(stream, []).append(self.payloads.embed(plain(event, "event")))
 
     def actions(self, observed: int) -> Actions:
-        """The reply, then the results in the order of its calls. The run has had `observed` results before."""
+        """Record the reply, then the results in the order of its calls. `observed` counts the run's earlier results."""
         done = Actions([], [], list(self._messages))
         if self._reply is not None:
             done.actions.append(self.payloads.put_kind(kinds.ModelAction(self.context.model_context, self._reply)))
         results = self._in_call_order()
         for sequence, result in enumerate(results, observed):
             call = self.payloads.put_plain(result.call)[0]
-            done.observations.append(
-                self.payloads.put_kind(kinds.ToolObservation(call, result.slot, result.is_error, sequence))
-            )
-            done.actions.append(
-                self.payloads.put_kind(
-                    kinds.ToolAction(call, kinds.ToolOutcome(result.slot, result.is_error), done.observations[-1])
-                )
-            )
+            observation = self.payloads.put_kind(kinds.ToolObservation(call, result.slot, result.is_error, sequence))
+            outcome = kinds.ToolOutcome(result.slot, result.is_error)
+            done.observations.append(observation)
+            done.actions.append(self.payloads.put_kind(kinds.ToolAction(call, outcome, observation)))
         if self.replayed is not None:
             return done._replace(messages=self.replayed)
-        done.messages.extend(dialects.result_messages(self._messages, [result[:3] for result in results]))
+        answers = [(result.call, result.content, result.is_error) for result in results]
+        done.messages.extend(dialects.result_messages(self._messages, answers))
         return done
 
     def segments(self, ends: dict[str, int]) -> list[kinds.SegmentRange]:
-        return [
-            kinds.SegmentRange(
-                stream,
-                ends.get(stream, 0),
-                ends.get(stream, 0) + len(events),
-                self.payloads.put_kind(kinds.EventSegment(stream, list(events))),
-            )
-            for stream, events in self.events.items()
-        ]
+        """Record each stream's events. `ends` says how many events each stream had before this turn."""
+        segments = []
+        for stream, events in self.events.items():
+            start = ends.get(stream, 0)
+            segment = self.payloads.put_kind(kinds.EventSegment(stream, list(events)))
+            segments.append(kinds.SegmentRange(stream, start, start + len(events), segment))
+        return segments
 
     def _in_call_order(self) -> list[_Result]:
         if len(self._results) <= 1:
@@ -102,7 +99,7 @@ class Attempt:
         ids = [call["id"] for call in asked]
 
         def position(result: _Result) -> int:
-            if result.call in asked:  # Models do repeat ids.
+            if result.call in asked:  # Match the whole call first, since models do repeat ids.
                 return asked.index(result.call)
             return ids.index(result.call["id"]) if result.call["id"] in ids else len(ids)
 
@@ -110,7 +107,8 @@ class Attempt:
 
 
 def normal_call(call: Any) -> dict[str, Any]:
-    if not isinstance(call := plain(call, "call"), dict):
+    call = plain(call, "call")
+    if not isinstance(call, dict):
         raise Invalid(
             "INVALID_TOOL_CALL", 'A tool call is {"id", "name", "args"}, or an OpenAI or Anthropic tool call.'
         )

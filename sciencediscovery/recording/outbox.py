@@ -13,13 +13,13 @@ from sciencediscovery.protocol import Operation, Result
 from sciencediscovery.protocol.backend import Backend
 from sciencediscovery.protocol.objects import FindMissing, Upload
 from versioning.records.traversal import dependencies_first
-from versioning.trees.scan import Folder
+from versioning.trees.scan import ScannedFolder
 
 # Less than this is sent without first asking whether the store has it.
 _FEW_OBJECTS, _FEW_BYTES = 64, CHUNK
 _BATCH_OBJECTS, _BATCH_RECORD_BYTES = limits.BATCH_OBJECTS // 2, 32 * limits.MIB
 _SHARE = 48 * limits.MIB
-_VERY_MANY = 10_000  # Objects enough to keep the cores busy with larger shares, and so with fewer commits.
+_VERY_MANY = 10_000  # With this many objects, larger shares still keep every core busy, and need fewer commits.
 _TRIES = 5
 
 
@@ -27,13 +27,15 @@ class Outbox:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._pending: dict[Ref, Blob] = {}
-        self._folders: dict[Ref, Folder] = {}  # By pending tree. Its files are looked at only if the store lacks it.
+        # The folder of each pending tree. Its files are considered only if the store lacks the tree.
+        self._folders: dict[Ref, ScannedFolder] = {}
         self._rooted: set[Ref] = set()
-        # Objects that can be had again though they were sent before, dependencies first: the workspace's.
-        self.spares: Callable[[], Iterable[Blob]] = tuple
+        # Lists the workspace's files and trees, dependencies first. If the store loses one, we can send it again.
+        self.workspace_objects: Callable[[], Iterable[Blob]] = tuple
 
-    def add_folder(self, folder: Folder) -> None:
-        self._pending[folder.record.ref], self._folders[folder.record.ref] = folder.record, folder
+    def add_folder(self, folder: ScannedFolder) -> None:
+        self._pending[folder.record.ref] = folder.record
+        self._folders[folder.record.ref] = folder
 
     def add(self, blob: Blob) -> None:
         if blob.ref not in self._rooted:
@@ -46,28 +48,37 @@ class Outbox:
     def send(self, operation: Operation[Result], *roots: Ref) -> Result:
         """Perform an operation that roots `roots`, with whatever of their closure the store lacks."""
         blobs = self._pending_under(roots)
-        few = list(islice(self._with_files(blobs), _FEW_OBJECTS + 1))
-        is_few = len(few) <= _FEW_OBJECTS and sum(blob.ref.size for blob in few) <= _FEW_BYTES
-        tries = 0
-        while True:
-            try:
-                with explained(last := few if is_few else self._send_ahead(blobs, roots)):
-                    result = self._backend.call(operation, last)
-                break
-            except Error as error:
-                if error.code != "MISSING_DEPENDENCY" or (tries := tries + 1) == _TRIES:
-                    raise
-                # The collector may take an object between the question and the commit. Then we ask again.
-                can_retry = self._restore(error, blobs) if error.facts.get("quarantined") else not is_few
-                if not can_retry:
-                    raise
+        result = self._call_with(operation, blobs, roots)
         for blob in blobs:
-            self._rooted.add(self._pending.pop(blob.ref).ref)
+            del self._pending[blob.ref]
+            self._rooted.add(blob.ref)
             if self._folders.pop(blob.ref, None):
                 self._rooted.update(blob.dependencies)
         return result
 
+    def _call_with(self, operation: Operation[Result], blobs: list[Blob], roots: tuple[Ref, ...]) -> Result:
+        """Send a few objects with the operation, and many ahead of it. Try again if the store has lost one."""
+        first = list(islice(self._with_files(blobs), _FEW_OBJECTS + 1))
+        is_few = len(first) <= _FEW_OBJECTS and sum(blob.ref.size for blob in first) <= _FEW_BYTES
+        tries = 0
+        while True:
+            try:
+                attached = first if is_few else self._send_ahead(blobs, roots)
+                with explained(attached):
+                    return self._backend.call(operation, attached)
+            except Error as error:
+                tries += 1
+                if error.code != "MISSING_DEPENDENCY" or tries == _TRIES:
+                    raise
+                if error.facts.get("quarantined"):
+                    if not self._resend_lost(error, blobs):
+                        raise
+                elif is_few:  # We sent all that we have, so another try would fail too.
+                    raise
+                # Otherwise the collector took an object after the store said that it had it, and we ask again.
+
     def _with_files(self, blobs: Iterable[Blob]) -> Iterator[Blob]:
+        """`blobs`, with each workspace tree preceded by those of its files that are not rooted."""
         for blob in blobs:
             if folder := self._folders.get(blob.ref):
                 yield from (file for file in folder.files() if file.ref not in self._rooted)
@@ -76,32 +87,39 @@ class Outbox:
     def _send_ahead(self, blobs: list[Blob], roots: tuple[Ref, ...]) -> list[Blob]:
         """Upload what is too much for one request, and return the rest of what the store lacks.
 
-        Records are asked about first, since one that is held vouches for everything below it.
+        We ask about records first: if the store holds a record, it holds everything below it too.
         """
-        absent = self._missing([blob.ref for blob in blobs if blob.dependencies])
-        needed = absent.union(roots, *(blob.dependencies for blob in blobs if blob.ref in absent))
-        wanted = list(self._with_files(blob for blob in blobs if blob.ref in (absent if blob.dependencies else needed)))
+        absent_records = self._missing([blob.ref for blob in blobs if blob.dependencies])
+        needed = set(roots).union(*(blob.dependencies for blob in blobs if blob.ref in absent_records))
+
+        def is_wanted(blob: Blob) -> bool:
+            return blob.ref in absent_records if blob.dependencies else blob.ref in needed
+
+        wanted = list(self._with_files(filter(is_wanted, blobs)))
         share = _SHARE if len(wanted) < _VERY_MANY else 2 * _SHARE
-        # Only files on this machine can be read by other processes, and only the SDK's own backends have any.
+        # Only a workspace's files are worth spreading. Just the SDK has any, and its backends work in a forked worker.
         shares = parallel.shares_of(wanted, [blob.ref.size for blob in wanted], share) if self._folders else []
         if len(shares) > 1:
-            left = set().union(*parallel.spread(self._send_share, shares, uses_store=True))
-            *early, last = _batches([blob for blob in blobs if blob.ref in left])
+            postponed = set().union(*parallel.spread(self._send_share, shares, uses_store=True))
+            *early, last = _batches([blob for blob in blobs if blob.ref in postponed])
         else:
             *early, last = _batches(self._lacking(wanted))
         self._upload(early)
         return last
 
     def _send_share(self, share: Sequence[Blob]) -> set[Ref]:
-        """Returns the records that must wait, since another share may have what they depend on."""
-        ready, left = set[Ref](), set[Ref]()
+        """Upload one share. Returns the records that must wait, since another share may have their dependencies."""
+        ready, postponed = set[Ref](), set[Ref]()
         for blob in share:
-            (ready if all(ref in ready or ref in self._rooted for ref in blob.dependencies) else left).add(blob.ref)
+            if all(ref in ready or ref in self._rooted for ref in blob.dependencies):
+                ready.add(blob.ref)
+            else:
+                postponed.add(blob.ref)
         self._upload(_batches(self._lacking([blob for blob in share if blob.ref in ready])))
-        return left
+        return postponed
 
     def _lacking(self, blobs: list[Blob]) -> list[Blob]:
-        """Each once. The records among `blobs` are known to be absent."""
+        """Those of `blobs` that the store lacks, each once. Any that have dependencies are known to be absent."""
         absent = self._missing([blob.ref for blob in blobs if not blob.dependencies])
         return list({blob.ref: blob for blob in blobs if blob.dependencies or blob.ref in absent}.values())
 
@@ -110,9 +128,12 @@ class Outbox:
             with explained(batch):
                 self._backend.call(Upload(pin=False), batch)
 
-    def _restore(self, refusal: Error, blobs: list[Blob]) -> bool:
-        """The store has lost something. Ask about every object at hand, with no shortcut, and send what it lacks."""
-        at_hand = {blob.ref: blob for blob in [*self.spares(), *blobs]}
+    def _resend_lost(self, refusal: Error, blobs: list[Blob]) -> bool:
+        """Send again what was quarantined. Returns False if we have none of the objects that the refusal names.
+
+        We ask about every object that we have, since a held record may now lack something below it.
+        """
+        at_hand = {blob.ref: blob for blob in [*self.workspace_objects(), *blobs]}
         if not any(as_ref(ref) in at_hand for ref in refusal.facts["missing"]):
             return False
         absent = self._missing(list(at_hand))
@@ -136,23 +157,27 @@ class Outbox:
         return [self._pending[ref] for ref, _dependencies in walk]
 
     def _missing(self, refs: list[Ref]) -> set[Ref]:
-        questions = (FindMissing(refs[start : start + _BATCH_OBJECTS]) for start in range(0, len(refs), _BATCH_OBJECTS))
-        return {ref for question in questions for ref in self._backend.call(question).missing}
+        missing: set[Ref] = set()
+        for start in range(0, len(refs), _BATCH_OBJECTS):
+            missing.update(self._backend.call(FindMissing(refs[start : start + _BATCH_OBJECTS])).missing)
+        return missing
 
 
 def _batches(blobs: list[Blob]) -> Iterator[list[Blob]]:
+    """Cut `blobs` into parts that each fit one request. There is always a last part, though it may be empty."""
     start = record_bytes = 0
     for index, blob in enumerate(blobs):
         if index - start == _BATCH_OBJECTS or record_bytes > _BATCH_RECORD_BYTES:
             yield blobs[start:index]
             start, record_bytes = index, 0
-        record_bytes += blob.ref.size if blob.dependencies else 0
+        if blob.dependencies:
+            record_bytes += blob.ref.size
     yield blobs[start:]
 
 
 @contextmanager
 def explained(blobs: list[Blob]) -> Iterator[None]:
-    """A file that arrives with another hash has changed since we hashed it."""
+    """Report a digest mismatch on one of these files as FILE_CHANGED: it has changed since we hashed it."""
     try:
         yield
     except Error as error:

@@ -26,7 +26,11 @@ from versioning.runs.turn_reader import PastAttempt, PastState
 
 
 class Recorder:
-    """Make one, then `start` it, or `load` a state and `fork`, `revise` or just carry on. For one thread at a time."""
+    """Records one run, from one thread at a time.
+
+    Call `start` for a new run. For an existing run, call `load`, and then `fork` or `revise` if need be.
+    Each turn is then a `begin`, followed by `commit` or `fail`.
+    """
 
     def __init__(self, backend: Backend, masker: Masker, workspace: Workspace | None = None) -> None:
         self.backend = backend
@@ -62,39 +66,38 @@ class Recorder:
             history = self.payloads.track_list(messages, "messages")
             self.transcript, self._history = self.transcript.advanced(history.slots, messages), history.root
         self._set_revision(harness, self._put_behavior(behavior), parent=None)
-        return self._open(session=session, parent=parent)
+        return self._commit_start(session=session, parent=parent)
 
     def load(self, info: ops.RunInfo, step: StateRef | None = None) -> PastState:
-        """Stand at the end of `step`, or by default where the run stands now."""
+        """Take on the run's state as it was after `step`, or by default its latest state."""
         has_own_turns = info.next_turn > info.first_turn
         self.agent, self.run, self.epoch, self.head = info.agent, info.id, info.epoch, step or info.head
         if self.head and (step or has_own_turns):
             last = records.read_kind(self.backend, self.head, kinds.TrajectoryStep)
-            past, self.turn = PastState(self.backend, last.after), last.turn + 1
+            past = PastState(self.backend, last.after)
+            self.turn = last.turn + 1
             self._stream_ends = step_checks.stream_ends(last, info.id)
         else:
-            past, self.turn = (
-                PastState(
-                    self.backend, records.read_kind(self.backend, info.start, kinds.TrajectoryStart).initial_state
-                ),
-                info.next_turn,
-            )
+            start = records.read_kind(self.backend, info.start, kinds.TrajectoryStart)
+            past = PastState(self.backend, start.initial_state)
+            self.turn = info.next_turn
         state = past.record
         self._manifest, self._revision, self._history = state.manifest, state.agent_revision, state.history
         self.run_state = RunState.of_state(past)
         self.transcript = Transcript.of_state(self.payloads, self.backend, state)
         if split := reopened(self.backend, self.outbox.add, state.observations):
-            self._observations = split[0]
-        else:
+            self._observations, _removed = split
+        else:  # The list is empty, or the original system wrote it whole.
             inline = state.observations
             slots = map(slot_ref, inline) if isinstance(inline, list) else past.payloads.items(inline)
             self._observations = Sequence(self.outbox.add).extend(slots)
-        self.payloads.masker.has_masked |= REDACTED in state.fork_fidelity
+        if REDACTED in state.fork_fidelity:
+            self.payloads.masker.has_masked = True
         self.workspace = StoredTree(state.workspace)
         return past
 
     def revise(self, harness: kinds.HarnessBuild, behavior: Any = None) -> None:
-        """Go on as a new revision of the loaded one, with its behaviour unless another is given."""
+        """Continue under a new revision of the agent. The loaded behaviour is kept unless another is given."""
         kept = records.read_kind(self.backend, self._manifest, kinds.AgentManifest).behavior
         self._set_revision(harness, kept if behavior is None else self._put_behavior(behavior), parent=self._revision)
 
@@ -102,13 +105,14 @@ class Recorder:
         """Start a new run from the loaded step of `origin`."""
         self.run, self.epoch, self._stream_ends = run or secrets.token_hex(8), 0, {}
         self.revise(harness, behavior)
-        return self._open(session=origin.session or None, forked_from=origin.id)
+        return self._commit_start(session=origin.session or None, forked_from=origin.id)
 
     def begin(self, request: Any, transcript: list[Any] | None = None) -> Attempt:
         """Make the before state and the model's exact input durable."""
         self.payloads.masker.refresh()
         request = self._without_transport(request, "request")
-        messages, key = dialects.history_of(request), dialects.history_key(dialects.mapping(request))
+        messages = dialects.history_of(request)
+        key = dialects.history_key(dialects.mapping(request))  # The request's field that holds the messages, if any.
         history = self.payloads.track_list(messages, f"request[{key!r}]" if key else "request")
         if key:
             fields = {
@@ -116,16 +120,17 @@ class Recorder:
                 for name, value in request.items()
             }
             model_input: NewSlot = self.payloads.put_map(fields)
+        elif isinstance(request, list):
+            model_input = history.root
         else:
-            model_input = history.root if isinstance(request, list) else self.payloads.track(request, "the request")
+            model_input = self.payloads.track(request, "the request")
         self.run_state.visible_tools = dialects.tool_names(request)
-        said = (
-            self.transcript.advanced(history.slots, messages)
-            if transcript is None
-            else self.transcript.replaced(history.slots, transcript)
-        )
+        if transcript is None:
+            said = self.transcript.advanced(history.slots, messages)
+        else:
+            said = self.transcript.replaced(history.slots, transcript)
         with self.workspace.capture(self.outbox) as files:
-            attempt = self._attempt(files, model_input, history.root, said, now())
+            attempt = self._new_attempt(files, model_input, history.root, said, now())
             self.outbox.send(ops.CommitAttempt(self.run, self.epoch, attempt.ref), attempt.ref)
         self.attempts += 1
         return attempt
@@ -133,9 +138,12 @@ class Recorder:
     def replay(
         self, model_input: NewSlot, history: NewSlot, said: Transcript, *, adds: list[Any], started_at: str | None
     ) -> Attempt:
-        """Begin a turn that took place elsewhere, and `adds` those messages. With no model to call, nothing is sent."""
+        """Begin an imported turn, whose reply and results are the messages in `adds`.
+
+        No model will be called, so nothing need be sent before the commit.
+        """
         with self.workspace.capture(self.outbox) as files:
-            attempt = self._attempt(files, model_input, history, said, started_at)
+            attempt = self._new_attempt(files, model_input, history, said, started_at)
         attempt.replayed = adds
         return attempt
 
@@ -145,7 +153,8 @@ class Recorder:
         state = past.before.record
         self.run_state, self.workspace = RunState.of_state(past.before), StoredTree(state.workspace)
         self._manifest, self._revision = state.manifest, state.agent_revision
-        self.payloads.masker.has_masked |= REDACTED in state.fork_fidelity
+        if REDACTED in state.fork_fidelity:
+            self.payloads.masker.has_masked = True
         return Attempt(
             self.payloads,
             context,
@@ -156,10 +165,13 @@ class Recorder:
 
     def link(self, attempt: Attempt, child: Child) -> None:
         """Note a subagent in the state, and make its steps part of this turn's closure."""
-        entry = {**child._asdict(), "head": child.head and child.head.digest}
+        entry = {**child._asdict(), "head": child.head.digest if child.head else None}
         children = self.run_state.children
-        position = next((index for index, known in enumerate(children) if known.get("id") == child.id), len(children))
-        children[position : position + 1] = [entry]
+        ids = [known.get("id") for known in children]
+        if child.id in ids:
+            children[ids.index(child.id)] = entry
+        else:
+            children.append(entry)
         if child.head and child.head not in attempt.children:
             attempt.children.append(child.head)
 
@@ -167,12 +179,12 @@ class Recorder:
         self, attempt: Attempt, transcript: list[Any] | None = None, *, retry_key: str | None = None
     ) -> StateRef:
         """Commit the after state, the workspace and the step. If that fails, the recorder stays where it was."""
-        done, segments = attempt.actions(self._observations.length()), attempt.segments(self._stream_ends)
-        said = (
-            attempt.transcript.with_tail(done.messages)
-            if transcript is None
-            else attempt.transcript.replaced(attempt.transcript.history, transcript)
-        )
+        done = attempt.actions(self._observations.length())
+        segments = attempt.segments(self._stream_ends)
+        if transcript is None:
+            said = attempt.transcript.with_tail(done.messages)
+        else:
+            said = attempt.transcript.replaced(attempt.transcript.history, transcript)
         observations = self._observations.copy().extend(done.observations)
         with self.workspace.capture(self.outbox) as files:
             step = kinds.TrajectoryStep(
@@ -201,13 +213,12 @@ class Recorder:
         return ref
 
     def fail(self, attempt: Attempt, error: dict[str, Any]) -> None:
-        failure = kinds.TurnFailure(
-            attempt.ref, attempt.actions(self._observations.length()).actions, self.payloads.put(error), now()
-        )
+        done = attempt.actions(self._observations.length())
+        failure = kinds.TurnFailure(attempt.ref, done.actions, self.payloads.put(error), now())
         ref = self.payloads.put_kind(failure)
         self.outbox.send(ops.CommitFailure(self.run, self.epoch, ref), ref)
 
-    def _attempt(
+    def _new_attempt(
         self, files: Captured, model_input: NewSlot, history: NewSlot, said: Transcript, started_at: str | None
     ) -> Attempt:
         model_context = self.payloads.put_kind(kinds.ModelContextSnapshot("ProviderModelClient.invoke", model_input))
@@ -218,7 +229,7 @@ class Recorder:
         )
         return Attempt(self.payloads, self.payloads.put_kind(context), context, history, said)
 
-    def _open(self, **links: str | None) -> ops.RunInfo:
+    def _commit_start(self, **links: str | None) -> ops.RunInfo:
         with self.workspace.capture(self.outbox) as files:
             state = self._emit_state("before", files, self.transcript, self._history, self._observations)
             start = self.payloads.put_kind(kinds.TrajectoryStart(self._revision, state))
@@ -234,15 +245,19 @@ class Recorder:
         return self.payloads.put(self._without_transport(behavior, "behavior"), "behavior")
 
     def _without_transport(self, value: Any, field: str) -> Any:
-        """Copies only the outer mappings. The messages, which may be many, are checked where they are stored."""
+        """A request or behaviour without its credentials and omitted arguments.
+
+        For the usual dict or list, only the outer mappings are copied. The messages, which may be many,
+        are made plain later, when they are stored.
+        """
         if isinstance(value, Mapping):
             value = {key: item for key, item in value.items() if not is_omitted(item)}
         is_usual = isinstance(value, Mapping) and all(
             type(key) is str and not isinstance(item, tuple) for key, item in value.items()
         )
-        return self.payloads.masker.without_transport(
-            value if is_usual or isinstance(value, list) else plain(value, field)
-        )
+        if not is_usual and not isinstance(value, list):
+            value = plain(value, field)
+        return self.payloads.masker.without_transport(value)
 
     def _emit_state(
         self, phase: Literal["before", "after"], files: Captured, said: Transcript, history: Any, observations: Sequence
@@ -250,6 +265,9 @@ class Recorder:
         transcript = said.root()
         runtime = self.payloads.track(self.run_state.runtime(), "run")
         authorities = self.payloads.track(self.run_state.authorities(), "run")
+        fidelity = [*FIDELITY, *files.fidelity, *self.labels]
+        if self.payloads.masker.has_masked:  # Asked last, since storing the values above may have masked something.
+            fidelity.append(REDACTED)
         return self.payloads.put_kind(
             kinds.AgentStateSnapshot(
                 agent_id=self.agent,
@@ -265,7 +283,7 @@ class Recorder:
                 observations=observations.root(),
                 runtime=runtime,
                 authorities=authorities,
-                fork_fidelity=[*FIDELITY, *files.fidelity, *self.labels, *[REDACTED] * self.payloads.masker.has_masked],
+                fork_fidelity=fidelity,
                 transcript_tail=len(said.tail),
             )
         )

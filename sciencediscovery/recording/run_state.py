@@ -19,7 +19,7 @@ REDACTED = Fidelity("payloads", "redacted", "Credentials were masked before hash
 
 
 class Child(NamedTuple):
-    """A subagent's run, as far as it has come."""
+    """A subagent's run, with its latest step."""
 
     id: str
     agent: str
@@ -39,15 +39,16 @@ class RunState:
 
     @classmethod
     def of_state(cls, past: PastState) -> "RunState":
-        tools, held = dialects.mapping(past.runtime.get("toolState")), past.authorities
+        tools = dialects.mapping(past.runtime.get("toolState"))
+        authorities = past.authorities
         return cls(
             state=past.state,
             visible_tools=_names(tools.get("visible")),
             revealed_tools=_names(tools.get("revealed")),
-            permissions=held.get("permissions", {}),
-            environments=held.get("environments", {}),
-            artifacts=dialects.mappings(held.get("artifacts")),
-            children=dialects.mappings(held.get("children")),
+            permissions=authorities.get("permissions", {}),
+            environments=authorities.get("environments", {}),
+            artifacts=dialects.mappings(authorities.get("artifacts")),
+            children=dialects.mappings(authorities.get("children")),
         )
 
     def materialized(self) -> list[str]:
@@ -58,10 +59,12 @@ class RunState:
         ]
 
     def runtime(self) -> dict[str, Any]:
+        """The value of a state record's `runtime` field."""
         visible = list(dict.fromkeys(self.visible_tools + self.revealed_tools))
         return {"state": self.state, "toolState": {"visible": visible, "revealed": self.revealed_tools}}
 
     def authorities(self) -> dict[str, Any]:
+        """The value of a state record's `authorities` field."""
         return {
             "artifacts": self.artifacts,
             "children": self.children,

@@ -20,7 +20,7 @@ from versioning.trees.lock import workspace_lock
 from versioning.trees.nodes import EMPTY_TREE, File
 from versioning.trees.reader import TreeReader
 from versioning.trees.restore import restore
-from versioning.trees.scan import Folder, Scanner, check_workspace
+from versioning.trees.scan import ScannedFolder, Scanner, check_workspace
 from versioning.trees.trust import StatCache
 
 PathLike = str | os.PathLike[str]
@@ -33,7 +33,7 @@ class Captured(NamedTuple):
 
 class Workspace(Protocol):
     def capture(self, outbox: Outbox) -> AbstractContextManager[Captured]:
-        """Put the files as they are now in the outbox, and keep them so until the block has sent them."""
+        """Put the files as they are now in the outbox, and keep writers away until the block has sent them."""
 
 
 class StoredTree:
@@ -49,11 +49,13 @@ class StoredTree:
     @contextmanager
     def capture(self, outbox: Outbox) -> Iterator[Captured]:
         outbox.add(EMPTY_TREE)
-        outbox.spares = lambda: [EMPTY_TREE]
+        outbox.workspace_objects = lambda: [EMPTY_TREE]
         yield Captured(self.tree, [])
 
 
 class Directory:
+    """The workspace of a run that works in a directory on this machine."""
+
     def __init__(
         self, project: ProjectConnection, path: PathLike, *, exclude: Sequence[str] = (), trust_stat: bool = False
     ) -> None:
@@ -71,13 +73,15 @@ class Directory:
     @contextmanager
     def capture(self, outbox: Outbox) -> Iterator[Captured]:
         with file_errors(), workspace_lock(self.path, exclusive=True):
-            # Any call will do to open the store, which for a data directory means starting Django.
+            # While workers hash, open the store with a cheap call. For a data directory, that starts Django.
             snapshot = self._scanner.scan(meanwhile=lambda: self._backend.call(WhoAmI()))
             for folder in snapshot.folders:
                 if not outbox.is_rooted(folder.record.ref):
                     self._refuse_own_store(folder)
                     outbox.add_folder(folder)
-            outbox.spares = lambda: (blob for folder in snapshot.folders for blob in (*folder.files(), folder.record))
+            outbox.workspace_objects = lambda: (
+                blob for folder in snapshot.folders for blob in (*folder.files(), folder.record)
+            )
             yield Captured(snapshot.tree, snapshot.fidelity)
 
     def restore(self, tree: StateRef) -> None:
@@ -88,7 +92,8 @@ class Directory:
         """Let the next process trust what this one has hashed."""
         if self._trust_stat:
             with suppress(OSError):
-                (cache := self._cache_file()).parent.mkdir(parents=True, exist_ok=True)
+                cache = self._cache_file()
+                cache.parent.mkdir(parents=True, exist_ok=True)
                 with tempfile.NamedTemporaryFile(dir=cache.parent, delete=False) as file:
                     file.write(msgspec.msgpack.encode(self._scanner.stat_cache))
                 os.replace(file.name, cache)
@@ -98,12 +103,13 @@ class Directory:
 
         return platformdirs.user_cache_path("sciencediscovery") / "stat" / self.key
 
-    def _refuse_own_store(self, folder: Folder) -> None:
-        """Paths cannot show that a server's store, or a bind mount of ours, lies in the workspace. Its id file does."""
+    def _refuse_own_store(self, folder: ScannedFolder) -> None:
+        """Look for the store's id file. Comparing paths would miss a server's store, or ours behind a bind mount."""
         marker = folder.entries.get(b"store-id")
-        if isinstance(marker, File) and marker.content.digest == digest_of(
-            self._backend.call(WhoAmI()).store_id.encode()
-        ):
+        if not isinstance(marker, File):
+            return
+        store_id = self._backend.call(WhoAmI()).store_id
+        if marker.content.digest == digest_of(store_id.encode()):
             raise Invalid(
                 "STORE_INSIDE_WORKSPACE",
                 f"The store {os.fsdecode(folder.path)} must be outside the workspace {self.path}.",

@@ -10,7 +10,7 @@ from versioning.records import Record
 from versioning.trees.nodes import Directory, Entry, File, encode_name, encode_tree, is_name
 from versioning.trees.reader import TreeReader
 
-Path = tuple[bytes, ...]
+_PathParts = tuple[bytes, ...]
 
 
 def edit_tree(
@@ -20,9 +20,10 @@ def edit_tree(
     emit: Callable[[Record], None],
 ) -> StateRef:
     """Apply `files`: each path gets (content, is executable), or is removed by None. Parents are created."""
-    folders: dict[Path, dict[bytes, Entry]] = {(): dict(trees.entries(tree))}
+    folders: dict[_PathParts, dict[bytes, Entry]] = {(): dict(trees.entries(tree))}
     for path, file in sorted(files.items(), key=lambda pair: pair[1] is not None):  # Removals first.
-        *parents, name = parts = tuple(path.split(b"/"))
+        parts = tuple(path.split(b"/"))
+        *parents, name = parts
         limits.check(len(parents), limits.TREE_DEPTH, "Depth of a path")
         if not all(map(is_name, parts)):
             raise Invalid("INVALID_PATH", f"{shown(path)!r} must be relative, without empty, '.' or '..' parts.")
@@ -41,9 +42,11 @@ def edit_tree(
         elif parts in folders or isinstance(siblings.get(name), Directory):
             raise Invalid("INVALID_PATH", f"{shown(path)!r} is a directory. Remove it first.")
         else:
-            siblings[name] = File(encode_name(name), file[0], 0o111 * file[1])
-    for parts in sorted(folders, key=len, reverse=True):
-        emit(record := encode_tree(folders[parts]))
+            content, is_executable = file
+            siblings[name] = File(encode_name(name), content, 0o111 if is_executable else 0)
+    for parts in sorted(folders, key=len, reverse=True):  # Deepest first, so the last record is the root's.
+        record = encode_tree(folders[parts])
+        emit(record)
         if parts:
             folders[parts[:-1]][parts[-1]] = Directory(encode_name(parts[-1]), record.ref)
     return record.ref

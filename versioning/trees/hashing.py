@@ -11,6 +11,7 @@ from cas.blobs import CHUNK, file_changed
 from cas.system import parallel
 from cas.system.readahead import prefetched
 
+# The fields of `stat` that show whether a file has changed, in the order that `stamp_of` gives.
 Stamp = tuple[int, int, int, int, int, int]
 Hashed = tuple[str, Stamp]
 
@@ -40,8 +41,9 @@ def _hash_share(paths: Sequence[bytes]) -> list[Hashed]:
 def _hash(path: bytes) -> Hashed:
     fd = os.open(path, _FLAGS)
     try:
-        left, mode, *_rest = stamp = stamp_of(os.fstat(fd))
-        if not stat.S_ISREG(mode):
+        status = os.fstat(fd)
+        stamp, left = stamp_of(status), status.st_size
+        if not stat.S_ISREG(status.st_mode):
             raise file_changed(path)
         hasher = hashlib.sha256()
         while left and (chunk := os.read(fd, min(left, CHUNK // 4))):

@@ -1,4 +1,4 @@
-"""The workspace lock: writers share it, and a snapshot takes it alone.
+"""The workspace lock: writers share it, and a snapshot takes it exclusively.
 
 It is the `flock` of the directory itself, so it adds no file, a crash frees it, and a shell
 script can take it with `flock --shared WORKSPACE COMMAND`.
@@ -31,26 +31,28 @@ class Hold:
     def in_mode(self, mode: int) -> Iterator["Hold"]:
         self.modes.append(mode)
         try:
-            self._settle()
+            self._apply_mode()
             yield self
         finally:
             self.modes.pop()
-            self._settle()  # At last LOCK_UN. Closing would not do: a child forked meanwhile has the same open file.
+            # The outermost block ends with LOCK_UN. Closing is not enough: a child forked meanwhile has the same file.
+            self._apply_mode()
 
     def let_go(self) -> None:
-        """From any thread: end the outermost block's hold early."""
+        """Release the outermost block's lock before that block ends. Any thread may call this."""
         self.modes[1:2] = [fcntl.LOCK_UN]
-        if len(self.modes) == 2:  # An inner block may be waiting, and settles when it ends.
-            self._settle()
+        if len(self.modes) == 2:  # Otherwise an inner block is open, and applies the change when it ends.
+            self._apply_mode()
 
-    def _settle(self) -> None:
+    def _apply_mode(self) -> None:
         with self._changing:
             mode = self.modes[-1]
             try:
                 fcntl.flock(self.fd, mode | fcntl.LOCK_NB)
             except BlockingIOError:  # A long wait may be a deadlock, which must not be silent.
                 warn = logging.getLogger("sciencediscovery").warning
-                (reminder := threading.Timer(_PATIENCE_SECONDS, warn, (_STILL_WAITING, self._workspace))).start()
+                reminder = threading.Timer(_PATIENCE_SECONDS, warn, (_STILL_WAITING, self._workspace))
+                reminder.start()
                 try:
                     fcntl.flock(self.fd, mode)
                 finally:
@@ -61,19 +63,22 @@ class Hold:
 _holds: dict[tuple[int, ...], Hold] = {}
 
 
-def _holder(workspace: str | os.PathLike[str]) -> tuple[int, ...]:
+def _hold_key(workspace: str | os.PathLike[str]) -> tuple[int, ...]:
     status = os.stat(workspace)
     return os.getpid(), threading.get_ident(), status.st_dev, status.st_ino
 
 
 @contextmanager
 def workspace_lock(workspace: str | os.PathLike[str], *, exclusive: bool = False) -> Iterator[Hold]:
-    """Wait for the lock and hold it. A thread that holds it may take it again, either way."""
-    if is_first := (key := _holder(workspace)) not in _holds:
+    """Wait for the lock and hold it. A thread that holds it may take it again, shared or exclusively."""
+    key = _hold_key(workspace)
+    is_first = key not in _holds
+    if is_first:
         _holds[key] = Hold(workspace)
     hold = _holds[key]
+    stays_exclusive = hold.modes[-1] == fcntl.LOCK_EX
     try:
-        with hold.in_mode(fcntl.LOCK_EX if exclusive or hold.modes[-1] == fcntl.LOCK_EX else fcntl.LOCK_SH):
+        with hold.in_mode(fcntl.LOCK_EX if exclusive or stays_exclusive else fcntl.LOCK_SH):
             yield hold
     finally:
         if is_first:
@@ -82,5 +87,5 @@ def workspace_lock(workspace: str | os.PathLike[str], *, exclusive: bool = False
 
 def without_workspace_lock(workspace: str | os.PathLike[str]) -> AbstractContextManager[object]:
     """Let go of the lock, if this thread holds it, while waiting for a process that may need it."""
-    hold = _holds.get(_holder(workspace))
+    hold = _holds.get(_hold_key(workspace))
     return hold.in_mode(fcntl.LOCK_UN) if hold else nullcontext()

@@ -80,7 +80,7 @@ _parse = msgspec.json.Decoder(_Envelope).decode
 
 
 def _tree_in(blob: Blob) -> WorkspaceTree:
-    """Admission has checked that a stored record is canonical. The slow way is only for naming a fault."""
+    """Skip the check of canonical form, which admission has made. If parsing fails, `records.decode` says why."""
     if blob.ref.is_record and not isinstance(blob, Record):
         limits.check(blob.ref.size, limits.RECORD_BYTES, "Bytes in a record")
         blob = Blob(blob.ref, blob.read())
@@ -94,24 +94,29 @@ def entries_of(record: Blob) -> dict[bytes, Entry]:
     return _by_name(record, _tree_in(record).entries)
 
 
-class _Listing(msgspec.Struct):
+class _RawEntries(msgspec.Struct):
     entries: list[msgspec.Raw]
 
 
-class _Unparsed(msgspec.Struct):
+class _RawEnvelope(msgspec.Struct):
     kind: Literal["WorkspaceTree"]
-    value: _Listing
+    value: _RawEntries
 
 
-_split, _parse_entry = msgspec.json.Decoder(_Unparsed).decode, msgspec.json.Decoder(Entry).decode
+_parse_raw = msgspec.json.Decoder(_RawEnvelope).decode
+_parse_entry = msgspec.json.Decoder(Entry).decode
 
 
 def unshared_entries(*trees: Blob) -> list[dict[bytes, Entry]]:
-    """Two trees' entries, less those that they share, which are never parsed: canonical texts are equal too."""
+    """The entries of each of two trees that the other lacks.
+
+    Equal entries have equal canonical text, so the shared ones are found without being parsed.
+    """
     with suppress(ValueError, RecursionError, msgspec.DecodeError):
-        old, new = (_split(tree.read()).value.entries for tree in trees)
-        start = _equal_run(old, new)  # Most edits leave both ends alone, and those need no hashing either.
-        end = _equal_run(old[start:][::-1], new[start:][::-1])
+        old, new = (_parse_raw(tree.read()).value.entries for tree in trees)
+        # Most edits leave both ends of the list alone. Trimming those is cheaper than putting them in a set.
+        start = _common_prefix_length(old, new)
+        end = _common_prefix_length(old[start:][::-1], new[start:][::-1])
         texts = [[*map(bytes, side[start : len(side) - end])] for side in (old, new)]
         shared = set(texts[0]).intersection(texts[1])
         return [
@@ -121,8 +126,9 @@ def unshared_entries(*trees: Blob) -> list[dict[bytes, Entry]]:
     return [*map(entries_of, trees)]
 
 
-def _equal_run(old: list[msgspec.Raw], new: list[msgspec.Raw]) -> int:
-    return next(compress(count(), map(ne, old, new)), min(len(old), len(new)))
+def _common_prefix_length(old: list[msgspec.Raw], new: list[msgspec.Raw]) -> int:
+    differing_positions = compress(count(), map(ne, old, new))  # No Python code runs for each entry.
+    return next(differing_positions, min(len(old), len(new)))
 
 
 def _by_name(record: Blob, listed: list[Entry]) -> dict[bytes, Entry]:

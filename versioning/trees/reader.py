@@ -11,7 +11,7 @@ from cas.references import Ref, StateRef
 from versioning.trees.nodes import EMPTY_TREE, Directory, Entry, entries_of, unshared_entries
 
 _AT_ONCE = 1_000
-_WIDE_BYTES = 50_000  # About 150 files.
+_WIDE_BYTES = 50_000  # About 150 files. Wider trees are compared without parsing the entries that they share.
 
 
 class Change(msgspec.Struct):
@@ -23,7 +23,7 @@ class Change(msgspec.Struct):
 
 
 class TreeReader:
-    """Keeps the trees that it has read."""
+    """Reads trees from `source`, and caches each one."""
 
     def __init__(self, source: ObjectSource) -> None:
         self._source = source
@@ -54,21 +54,23 @@ class TreeReader:
 
     def changes(self, old: StateRef, new: StateRef) -> Iterator[Change]:
         """What differs, shallowest first. Equal subtrees are never read."""
-        level, count = [(b"", old, new)] if old != new else [], 0
+        level = [(b"", old, new)] if old != new else []
+        count = 0
         while level:
             limits.check(level[0][0].count(b"/"), limits.TREE_DEPTH, "Depth of a tree")
             self._fetch(ref for _prefix, *pair in level if not _are_wide(*pair) for ref in pair)
             deeper = []
             for prefix, left, right in level:
-                before, after = self._sides(left, right)
-                for name in sorted(
-                    name for name in before.keys() | after.keys() if before.get(name) != after.get(name)
-                ):
-                    limits.check(count := count + 1, limits.TREE_ENTRIES, "Differences between two trees")
-                    if count == 50_000:  # A few small trees can stand for an enormous one: count without expanding.
+                before, after = self._entries_to_compare(left, right)
+                differing = [name for name in before.keys() | after.keys() if before.get(name) != after.get(name)]
+                for name in sorted(differing):
+                    count += 1
+                    limits.check(count, limits.TREE_ENTRIES, "Differences between two trees")
+                    if count == 50_000:  # A few small trees can stand for an enormous one, so check the limits early.
                         self._check_expansion(old)
                         self._check_expansion(new)
-                    (old_tree, old_leaf), (new_tree, new_leaf) = _split(before.get(name)), _split(after.get(name))
+                    old_tree, old_leaf = _subtree_and_leaf(before.get(name))
+                    new_tree, new_leaf = _subtree_and_leaf(after.get(name))
                     if old_tree != new_tree:
                         deeper.append((prefix + name + b"/", old_tree, new_tree))
                     both_folders = isinstance(before.get(name), Directory) and isinstance(after.get(name), Directory)
@@ -76,7 +78,7 @@ class TreeReader:
                         yield Change(prefix + name, old_leaf, new_leaf)
             level = deeper
 
-    def _sides(self, left: StateRef, right: StateRef) -> Iterable[dict[bytes, Entry]]:
+    def _entries_to_compare(self, left: StateRef, right: StateRef) -> Iterable[dict[bytes, Entry]]:
         if not _are_wide(left, right):
             return self._trees[left], self._trees[right]
         return unshared_entries(*(Blob(blob.ref, blob.read()) for blob in self._source.fetch([left, right])))
@@ -106,8 +108,8 @@ def _are_wide(left: StateRef, right: StateRef) -> bool:
     return min(left.size, right.size) > _WIDE_BYTES and max(left.size, right.size) <= limits.RECORD_BYTES
 
 
-def _split(entry: Entry | None) -> tuple[StateRef, Entry | None]:
-    """An entry as what lies below it, and what it is in itself."""
+def _subtree_and_leaf(entry: Entry | None) -> tuple[StateRef, Entry | None]:
+    """A directory with entries is a subtree and no leaf. Anything else is a leaf, with an empty subtree."""
     if isinstance(entry, Directory) and entry.tree != EMPTY_TREE.ref:
         return entry.tree, None
     return EMPTY_TREE.ref, entry

@@ -20,7 +20,7 @@ from versioning.trees.scan import Scanner
 def restore(source: ObjectSource, tree: StateRef, root: bytes, *, exclude: Sequence[str] = ()) -> None:
     """Make `root` match `tree`, without changing or deleting anything that is there.
 
-    Whatever `root` already holds must be in the tree just so, or be excluded. A failure removes what was written.
+    Whatever `root` already holds must match the tree or be excluded. A failure removes what was written.
     """
     wanted = dict(TreeReader(source).walk(tree))
     is_new = not os.path.isdir(root)
@@ -32,16 +32,27 @@ def restore(source: ObjectSource, tree: StateRef, root: bytes, *, exclude: Seque
         try:
             _write(source, entries, root)
         except BaseException as error:
-            # A name that was taken is the one thing here that is not ours.
-            taken = (error.filename, error.filename2) if isinstance(error, FileExistsError) else ()
-            for path, entry in reversed([(root, Directory("", tree))] * is_new + entries):
-                with suppress(OSError):
-                    if path not in taken:
-                        (os.rmdir if isinstance(entry, Directory) else os.unlink)(path)
+            if is_new:
+                entries.insert(0, (root, Directory("", tree)))
+            _remove_written(entries, error)
             raise
 
 
+def _remove_written(entries: list[tuple[bytes, Entry]], error: BaseException) -> None:
+    # If we failed because a name was taken, that file is somebody else's, and must stay.
+    taken = (error.filename, error.filename2) if isinstance(error, FileExistsError) else ()
+    for path, entry in reversed(entries):
+        if path in taken:
+            continue
+        with suppress(OSError):
+            if isinstance(entry, Directory):
+                os.rmdir(path)
+            else:
+                os.unlink(path)
+
+
 def _drop_present(wanted: dict[bytes, Entry], root: bytes, exclude: Sequence[str]) -> None:
+    """Take out of `wanted` what `root` holds already. Raises if it holds anything else that is not excluded."""
     for folder in Scanner(root, exclude=exclude).scan().folders:
         for name, present in folder.entries.items():
             path = (folder.path + b"/" + name)[len(root) + 1 :]
@@ -50,14 +61,14 @@ def _drop_present(wanted: dict[bytes, Entry], root: bytes, exclude: Sequence[str
                 fault = "differs from the recorded one" if entry else "is not in the recorded tree"
                 message = f"{shown(root + b'/' + path)} {fault}. Restore into an empty folder, or move it away."
                 raise Conflict("DESTINATION_NOT_EMPTY", message, path=shown(path))
-    # What is still wanted and yet exists is excluded, and stays as it is with all below it.
+    # A wanted path that exists, though the scan did not list it, is excluded. Leave it and all below it alone.
     kept = tuple(path + b"/" for path in wanted if exclude and os.path.lexists(root + b"/" + path))
     for path in [path for path in wanted if (path + b"/").startswith(kept)]:
         del wanted[path]
 
 
 def _write(source: ObjectSource, entries: list[tuple[bytes, Entry]], root: bytes) -> None:
-    """Every call here fails on an existing name, and links come last, so nothing is ever written through one."""
+    """Every call here fails on an existing name, and symlinks come last, so nothing is written through a symlink."""
     files = [(path, entry) for path, entry in entries if isinstance(entry, File)]
     sizes = [entry.content.size for _path, entry in files]
     if sum(sizes) > shutil.disk_usage(root).free:
