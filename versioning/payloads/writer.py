@@ -100,10 +100,7 @@ class PayloadWriter:
     def _store(self, value: Any, marshalled: bytes | None) -> NewSlot:
         if isinstance(value, Ref):
             return self._record("PayloadRef", value)
-        # Only a record can declare a dependency, so whatever holds a reference is split too.
-        if isinstance(value, dict | list) and (
-            marshalled is None or (len(marshalled) > _WHOLE_UP_TO and len(value) <= _FEW)
-        ):
+        if isinstance(value, dict | list) and _must_split(value, marshalled):
             if isinstance(value, dict):
                 return self.put_map({key: self.put_plain(item)[0] for key, item in value.items()})
             return Sequence(self.emit).extend(self.put_plain(item)[0] for item in value).root()
@@ -111,7 +108,8 @@ class PayloadWriter:
             value = self.masker.mask(value)
         content, media_type = _content(value)
         if len(content) <= _INLINE_UP_TO:
-            return (content if media_type == JSON else jsontext.dump(value)).decode()
+            json_text = content if media_type == JSON else jsontext.dump(value)
+            return json_text.decode()
         ref = StateRef(digest_of(content), len(content), media_type)
         self.emit(Blob(ref, content))
         return ref
@@ -182,6 +180,12 @@ class TrackedList:
 def _key(marshalled: bytes) -> bytes:
     """A fingerprint is as long as its value, so we remember only its hash."""
     return hashlib.sha256(marshalled).digest()
+
+
+def _must_split(value: dict[str, Any] | list[Any], marshalled: bytes | None) -> bool:
+    if marshalled is None:  # It holds a reference, and only a record can declare that as a dependency.
+        return True
+    return len(marshalled) > _WHOLE_UP_TO and len(value) <= _FEW
 
 
 def _content(value: Any) -> tuple[bytes, str]:
