@@ -1,4 +1,8 @@
-"""Records that this process has just admitted, kept so that the checks of the next commit need not parse them again."""
+"""Recently parsed records. A commit checks many of the same records as the commit before it.
+
+The cache is shared by every store and project in the process. That is safe because it only saves reading and parsing:
+a reference means the same bytes everywhere, and whether the project holds them is always asked of the write.
+"""
 
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
@@ -8,25 +12,28 @@ from cas.objects import Write
 from cas.references import Ref
 from versioning import records
 
-_MOST_RECORDS, _LARGEST = 1024, 8192
+_MOST_RECORDS = 1024
+_LARGEST_BYTES = 8192
 
-_recent: OrderedDict[tuple[int, Ref], records.Record] = OrderedDict()
+_parsed: OrderedDict[Ref, records.Record] = OrderedDict()
 
 
 class CachedRecords:
-    """A write's objects. A record is served only to the project that it was read for."""
+    """The objects of a write's project, with small records already parsed."""
 
     def __init__(self, write: Write) -> None:
         self._write = write
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
-        project = self._write.project.pk
-        known = [_recent.get((project, ref)) for ref in refs]
-        rest = self._write.fetch([ref for ref, record in zip(refs, known, strict=True) if not record])
-        for record in known:
-            blob = record or next(rest)
-            if not record and blob.ref.is_record and blob.ref.size <= _LARGEST:
-                blob = _recent[project, blob.ref] = records.decode(blob)
-                if len(_recent) > _MOST_RECORDS:
-                    _recent.popitem(last=False)
-            yield blob
+        # This refuses at once unless the project holds all of `refs`. It reads nothing, since we do not iterate it.
+        self._write.fetch(refs)
+        return (_parsed.get(ref) or self._read(ref) for ref in refs)
+
+    def _read(self, ref: Ref) -> Blob:
+        [blob] = self._write.fetch([ref])
+        if not ref.is_record or ref.size > _LARGEST_BYTES:
+            return blob
+        record = _parsed[ref] = records.decode(blob)
+        if len(_parsed) > _MOST_RECORDS:
+            _parsed.popitem(last=False)
+        return record
