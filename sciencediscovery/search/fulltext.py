@@ -1,118 +1,100 @@
-"""All that differs between the databases: FTS5 on SQLite, and a GIN index of tsvectors on PostgreSQL.
+"""Querying the full-text index: FTS5 on SQLite, and a GIN index of tsvectors on PostgreSQL.
 
-Either holds which words a text has, and not where. The caller checks each candidate against the text itself.
+The first migration creates both. They record which words a text has, but not where, so a query gives only candidates.
+The caller checks each against the text itself. The ORM can express neither query, so this module uses SQL.
+
+Besides its words, each text is indexed under tags, which start with `§` because no word has that character.
+A query uses them to choose projects and kinds of text.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from django.db import connection
 
 from cas.db import sql
 
-# A tsvector holds less than 1 MiB, and a word has at most 160 bytes.
-_ROW_BYTES, _MOST_ROWS = 400_000, 2**16
-LAST_TEXT = 2**46
-# Our own marks start with a character that no word has.
-_SPLIT = "§split"
+LAST_TEXT = 2**46  # Higher than the id of any text.
+# A tsvector holds less than 1 MiB, so the words of a long text are split over several rows. A word has up to 160 bytes.
+_ROW_BYTES = 400_000
+_MOST_ROWS = 2**16
+_SPLIT_TAG = "§split"
 
 
-class _Dialect(NamedTuple):
-    schema: tuple[str, ...]
-    candidates: str
+class _Syntax(NamedTuple):
+    """How one database's full-text queries are written."""
+
+    select: str
     word: str
-    start: str
+    prefix: str
     both: str
     either: str
 
 
-_FORGET_TEXT = """
-DELETE FROM search_words WHERE text_id = old.text_id; DELETE FROM search_text WHERE id = old.text_id;
-"""
-_IS_LAST = "NOT EXISTS (SELECT 1 FROM search_occurrence WHERE text_id = old.text_id)"
-
-_DIALECTS = {
-    "sqlite": _Dialect(
-        schema=(
-            """CREATE VIRTUAL TABLE search_index USING fts5(
-            words, content=search_words, content_rowid=id, tokenize=ascii, detail=none, columnsize=0)""",
-            """CREATE TRIGGER search_index_add AFTER INSERT ON search_words BEGIN
-            INSERT INTO search_index (rowid, words) VALUES (new.id, new.words); END""",
-            """CREATE TRIGGER search_index_drop AFTER DELETE ON search_words BEGIN
-            INSERT INTO search_index (search_index, rowid, words) VALUES ('delete', old.id, old.words); END""",
-            f"CREATE TRIGGER search_forget AFTER DELETE ON search_occurrence WHEN {_IS_LAST} BEGIN {_FORGET_TEXT} END",
-        ),
-        candidates="""SELECT rowid FROM search_index WHERE search_index MATCH %s AND rowid < %s
+_SYNTAXES = {
+    "sqlite": _Syntax(
+        select="""SELECT rowid FROM search_index WHERE search_index MATCH %s AND rowid < %s
         ORDER BY rowid DESC LIMIT %s""",
         word='"{}"',
-        start='"{}"*',
+        prefix='"{}"*',
         both=" AND ",
         either=" OR ",
     ),
-    "postgresql": _Dialect(
-        schema=(
-            "CREATE INDEX search_index ON search_words USING gin (array_to_tsvector(string_to_array(words, ' ')))",
-            f"""CREATE FUNCTION search_forget() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-            IF {_IS_LAST} THEN {_FORGET_TEXT} END IF; RETURN NULL; END $$""",
-            """CREATE TRIGGER search_forget AFTER DELETE ON search_occurrence
-            FOR EACH ROW EXECUTE FUNCTION search_forget()""",
-        ),
-        # Materialized, or the LIMIT tempts the planner to walk the table in order and leave the index aside.
-        candidates="""WITH found AS MATERIALIZED (SELECT id FROM search_words
+    "postgresql": _Syntax(
+        # Without MATERIALIZED, the LIMIT makes the planner walk the table in order and ignore the index.
+        select="""WITH found AS MATERIALIZED (SELECT id FROM search_words
         WHERE array_to_tsvector(string_to_array(words, ' ')) @@ %s::tsquery)
         SELECT id FROM found WHERE id < %s ORDER BY id DESC LIMIT %s""",
         word="'{}'",
-        start="'{}':*",
+        prefix="'{}':*",
         both=" & ",
         either=" | ",
     ),
 }
 
 
-def create(_apps: Any, editor: Any) -> None:
-    """For the migration."""
-    for statement in _DIALECTS[editor.connection.vendor].schema:
-        editor.execute(statement, None)
-
-
 def row_id(text_id: int, number: int) -> int:
-    """The id of a text's row of `Words`. The index then gives texts in order, with no look-up."""
+    """The id for one of a text's `Words` rows. It contains the text's id, so a query needs no join to find or sort."""
     return text_id * _MOST_ROWS + number
 
 
 def rows_of(project_id: int, kind: str, words: list[str]) -> Iterator[str]:
-    """The `Words` of one text."""
-    marks = f"§p{project_id} §{kind}"
-    if len((joined := " ".join([marks, *words])).encode()) <= _ROW_BYTES:
+    """The contents of one text's `Words` rows: its tags, and then its words."""
+    tags = f"§p{project_id} §{kind}"
+    joined = " ".join([tags, *words])
+    if len(joined.encode()) <= _ROW_BYTES:
         yield joined
         return
     row: list[str] = []
     size = 0
     for count, word in enumerate(words, 1):
         row.append(word)
-        if (size := size + len(word.encode()) + 1) > _ROW_BYTES or count == len(words):
-            yield " ".join([marks, _SPLIT, *row])
+        size += len(word.encode()) + 1
+        if size > _ROW_BYTES or count == len(words):
+            yield " ".join([tags, _SPLIT_TAG, *row])
             row, size = [], 0
 
 
 def candidates(
-    project_ids: list[int], kinds: list[str], words: list[str], starts: list[str], *, up_to: int, limit: int
+    project_ids: list[int], kinds: list[str], words: list[str], prefixes: list[str], *, up_to: int, limit: int
 ) -> list[int]:
-    """The ids of texts that may match, from `up_to` down. There may be more even if these are fewer than `limit`.
+    """The ids of texts that may match, from `up_to` down.
 
-    `words` and `starts` come from `words.needed_words`, and so hold no character that is query syntax.
+    `limit` counts rows, and a text may have several. So only an empty result means that there are no more.
+    `words` and `prefixes` come from `words.needed_words`, and so hold no character that is query syntax.
     """
-    dialect = _DIALECTS[connection.vendor]
+    syntax = _SYNTAXES[connection.vendor]
 
-    def any_of(marks: list[str]) -> str:
-        return f"({dialect.either.join(map(dialect.word.format, marks))})"
+    def any_of(tags: list[str]) -> str:
+        return f"({syntax.either.join(map(syntax.word.format, tags))})"
 
     conditions = [any_of([f"§p{pk}" for pk in project_ids]), any_of([f"§{kind}" for kind in kinds])]
-    if wanted := [*map(dialect.word.format, words), *map(dialect.start.format, starts)]:
-        # The words of a long text are spread over its rows, so one of them must do.
-        spread = dialect.both.join([dialect.word.format(_SPLIT), max(wanted, key=len)])
-        conditions.append(f"(({dialect.both.join(wanted)}){dialect.either}({spread}))")
-    rows = sql.query(dialect.candidates, dialect.both.join(conditions), row_id(up_to + 1, 0), limit)
+    if wanted := [*map(syntax.word.format, words), *map(syntax.prefix.format, prefixes)]:
+        has_all = syntax.both.join(wanted)
+        # No single row of a split text need have all the words, so there we ask only for the longest.
+        is_split_and_has_one = syntax.both.join([syntax.word.format(_SPLIT_TAG), max(wanted, key=len)])
+        conditions.append(f"(({has_all}){syntax.either}({is_split_and_has_one}))")
+    rows = sql.query(syntax.select, syntax.both.join(conditions), row_id(up_to + 1, 0), limit)
     return list(dict.fromkeys(pk // _MOST_ROWS for (pk,) in rows))
 
 

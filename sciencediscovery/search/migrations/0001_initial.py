@@ -1,7 +1,49 @@
 import django.db.models.deletion
+from django.apps.registry import Apps
 from django.db import migrations, models
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
-from sciencediscovery.search import fulltext
+# The full-text index of `search_words`, and the trigger that deletes a text along with its last occurrence.
+# The databases keep this text as it is written, so its spacing is part of the schema.
+FULL_TEXT_SCHEMA = {
+    "sqlite": [
+        (
+            "CREATE VIRTUAL TABLE search_index USING fts5(\n"
+            "            words, content=search_words, content_rowid=id, tokenize=ascii, detail=none, columnsize=0)"
+        ),
+        (
+            "CREATE TRIGGER search_index_add AFTER INSERT ON search_words BEGIN\n"
+            "            INSERT INTO search_index (rowid, words) VALUES (new.id, new.words); END"
+        ),
+        (
+            "CREATE TRIGGER search_index_drop AFTER DELETE ON search_words BEGIN\n"
+            "            INSERT INTO search_index (search_index, rowid, words) VALUES ('delete', old.id, old.words); END"
+        ),
+        (
+            "CREATE TRIGGER search_forget AFTER DELETE ON search_occurrence WHEN NOT EXISTS (SELECT 1 FROM search_occurrence WHERE text_id = old.text_id) BEGIN \n"
+            "DELETE FROM search_words WHERE text_id = old.text_id; DELETE FROM search_text WHERE id = old.text_id;\n"
+            " END"
+        ),
+    ],
+    "postgresql": [
+        "CREATE INDEX search_index ON search_words USING gin (array_to_tsvector(string_to_array(words, ' ')))",
+        (
+            "CREATE FUNCTION search_forget() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN\n"
+            "            IF NOT EXISTS (SELECT 1 FROM search_occurrence WHERE text_id = old.text_id) THEN \n"
+            "DELETE FROM search_words WHERE text_id = old.text_id; DELETE FROM search_text WHERE id = old.text_id;\n"
+            " END IF; RETURN NULL; END $$"
+        ),
+        (
+            "CREATE TRIGGER search_forget AFTER DELETE ON search_occurrence\n"
+            "            FOR EACH ROW EXECUTE FUNCTION search_forget()"
+        ),
+    ],
+}
+
+
+def create_full_text_index(_apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
+    for statement in FULL_TEXT_SCHEMA[editor.connection.vendor]:
+        editor.execute(statement, None)
 
 
 class Migration(migrations.Migration):
@@ -107,5 +149,5 @@ class Migration(migrations.Migration):
             model_name="occurrence",
             constraint=models.UniqueConstraint(fields=("text", "turn"), name="occurs_once"),
         ),
-        migrations.RunPython(fulltext.create),
+        migrations.RunPython(create_full_text_index),
     ]
