@@ -1,4 +1,4 @@
-"""The one door through which objects enter a project."""
+"""Starting a write to a project. Every incoming record is checked here before it is stored."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -12,7 +12,7 @@ from versioning.payloads import nodes
 
 
 def writing(project: Project, blobs: Iterable[Blob] = ()) -> AbstractContextManager[Write]:
-    """A transaction on the project that also stores `blobs`, dependencies first. All of it happens, or none."""
+    """A transaction under the project's lock that also stores `blobs`, which must come dependencies first."""
     return transact(project, _decoded(blobs))
 
 

@@ -8,6 +8,8 @@ from cas.references import StateRef
 
 
 class LiveRef(models.Model):
+    """Where a ref points now. `RefEntry` has its history."""
+
     project = models.ForeignKey(Project, models.CASCADE, db_index=False)
     name = models.CharField(max_length=2048)
     target = RefField[StateRef]()
@@ -38,6 +40,8 @@ class RefEntry(models.Model):
 
 
 class Run(models.Model):
+    """`forked_from` is a fork's origin: the run that it branched off. `parent` is the run that began a subagent."""
+
     class Status(models.TextChoices):
         RUNNING = "running"
         COMPLETED = "completed"
@@ -106,7 +110,7 @@ class Turn(models.Model):
 
 
 class Evaluation(models.Model):
-    """A score, and the root of its record. A later score of the same name supersedes it, and never replaces it."""
+    """A score, and the root of its record. A later score of the same name supersedes it, but both are kept."""
 
     project = models.ForeignKey(Project, models.CASCADE, db_index=False)
     run = models.ForeignKey(Run, models.CASCADE, db_index=False, related_name="evaluations")

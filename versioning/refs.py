@@ -15,6 +15,8 @@ from versioning import refnames
 from versioning.admission import writing
 from versioning.models import LiveRef, RefEntry
 
+# These run on every turn. `versioning.runs.commits` gives the cost of the ORM there.
+_GET_LIVE = "SELECT target FROM versioning_liveref WHERE project_id = %s AND name = %s"
 _SET_LIVE = """
 INSERT INTO versioning_liveref (project_id, name, target, holding_id) VALUES (%s, %s, %s, %s)
 ON CONFLICT (project_id, name) DO UPDATE SET target = excluded.target, holding_id = excluded.holding_id
@@ -25,7 +27,7 @@ _ADD_ENTRY = (
 
 
 def current(project: Project, name: str) -> Ref | None:
-    rows = sql.query("SELECT target FROM versioning_liveref WHERE project_id = %s AND name = %s", project.pk, name)
+    rows = sql.query(_GET_LIVE, project.pk, name)
     return ref_from_line(rows[0][0]) if rows else None
 
 
@@ -44,17 +46,18 @@ def move(write: Write, name: str, target: StateRef) -> None:
 def move_if_equals(write: Write, name: str, expected: Ref | None, target: StateRef) -> None:
     """The compare-and-swap. `None` expects no such ref. A repeat of a move that was made succeeds."""
     found = current(write.project, name)
-    if found == expected != target:
-        record_move(write, name, target)
-    elif found != target:
-        message = (
-            f"{name} is at {found.digest if found else 'nothing'}, not {expected.digest if expected else 'nothing'}."
-        )
-        raise Conflict("STALE_HEAD", message, current=found and found.to_json())
+    if found == target:
+        return
+    if found != expected:
+        found_digest = found.digest if found else "nothing"
+        expected_digest = expected.digest if expected else "nothing"
+        message = f"{name} is at {found_digest}, not {expected_digest}."
+        raise Conflict("STALE_HEAD", message, current=found.to_json() if found else None)
+    record_move(write, name, target)
 
 
 def record_move(write: Write, name: str, target: StateRef) -> None:
-    """For a caller that has itself checked where the ref is."""
+    """Move a ref and add to its history, unconditionally. The caller has checked where the ref is."""
     row = (write.project.pk, name, target.to_line(), write.holding_id(target))
     sql.query(_SET_LIVE, *row)
     sql.query(_ADD_ENTRY, *row, sql.timestamp(timezone.now()))
@@ -73,7 +76,7 @@ def history(project: Project, name: str) -> QuerySet[RefEntry]:
 
 
 def named_under(prefix: str) -> Q:
-    """A range rather than LIKE, which SQLite would match without regard to case and without the index."""
+    """Names that start with `prefix`. On SQLite, `startswith` would ignore case and not use the index."""
     return Q(name__gte=prefix, name__lt=prefix + "\U0010ffff")
 
 

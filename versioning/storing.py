@@ -13,7 +13,7 @@ from versioning.trees.nodes import entries_of
 
 
 def store(project: Project, blobs: Iterable[Blob], *, pin: bool) -> int:
-    """Without `pin`, the objects rest on a lease until a commit cites them. Returns how many came."""
+    """Returns how many objects were sent. Without `pin`, only their lease keeps them until a commit cites them."""
     with writing(project, blobs) as write:
         if pin:
             holdings.pin(map(write.holding_id, write.refs))
@@ -22,19 +22,23 @@ def store(project: Project, blobs: Iterable[Blob], *, pin: bool) -> int:
 
 def pin(project: Project, digest: str) -> Ref:
     with writing(project) as write:
-        holdings.pin([write.holding_id(ref := holdings.find(project, digest))])
+        ref = holdings.find(project, digest)
+        holdings.pin([write.holding_id(ref)])
         return ref
 
 
 def unpin(project: Project, digest: str) -> Ref:
     with writing(project):
-        holdings.unpin(project, (ref := holdings.find(project, digest)).digest)
+        ref = holdings.find(project, digest)
+        holdings.unpin(project, ref.digest)
         return ref
 
 
 def commit_snapshot(project: Project, blobs: Iterable[Blob], *, workspace: str, mutation: StateRef) -> str:
     """Returns the name of the workspace's ref."""
     with writing(project, blobs) as write:
-        entries_of(records.read(write, records.read_kind(write, mutation, kinds.WorkspaceMutation).workspace))
-        refs.move(write, name := refnames.workspace_head(workspace), mutation)
+        tree = records.read_kind(write, mutation, kinds.WorkspaceMutation).workspace
+        entries_of(records.read(write, tree))  # Refuses anything but a valid tree.
+        name = refnames.workspace_head(workspace)
+        refs.move(write, name, mutation)
         return name

@@ -2,7 +2,7 @@
 
 A value is held in a *part*, which is one of these:
 
-- a string: `TYPE:BASE64` as JSON text, for the type and the few bytes that LangGraph's serialiser gave;
+- for a small value, the JSON text of `TYPE:BASE64`: the type and the bytes that LangGraph's serialiser gave;
 - a reference to the serialiser's bytes, whose media type is `LEAF` followed by their type;
 - a reference to a `PayloadList` of parts, for a list;
 - a reference to a `LangGraphValue`, for another container.
@@ -22,9 +22,9 @@ Form = Literal["dict", "chunks", "snapshot", "send"]
 
 
 class LangGraphValue(Value):
-    """A container, as the list that `items` holds.
+    """A container, stored as the list `items`. `form` says what that list holds.
 
-    - `dict`: keys and values in turn.
+    - `dict`: keys and values, alternating.
     - `chunks`: lists, to be joined.
     - `snapshot`: the value of a DeltaChannel's snapshot.
     - `send`: a `Send` without its argument, then the argument.

@@ -1,4 +1,8 @@
-"""Checkpoints and writes are roots. The runs that show a thread have their own refs, and may be deleted alone."""
+"""LangGraph's threads. Checkpoints and writes are roots.
+
+A thread is also recorded as ordinary runs, which are said to *show* it. Those runs have refs of their own, so one can
+be deleted without harming the thread.
+"""
 
 from django.db import models
 
@@ -35,6 +39,8 @@ class ThreadRun(models.Model):
 
 
 class Checkpoint(models.Model):
+    """`name` is LangGraph's id for the checkpoint, and `parent` its parent's. `invocation` is LangGraph's `run_id`."""
+
     project = models.ForeignKey(Project, models.CASCADE, db_index=False, related_name="+")
     namespace = models.ForeignKey(Namespace, models.CASCADE, db_index=False)
     name = models.CharField(max_length=200)
@@ -60,7 +66,7 @@ class Checkpoint(models.Model):
 
 
 class Writes(models.Model):
-    """What one task wrote. It names its checkpoint, which LangGraph may store only afterwards."""
+    """What one task wrote. `checkpoint` is a name and no foreign key, since the checkpoint may be stored later."""
 
     project = models.ForeignKey(Project, models.CASCADE, related_name="+")
     namespace = models.ForeignKey(Namespace, models.CASCADE, db_index=False)

@@ -6,14 +6,16 @@ from collections.abc import Iterable, Sequence
 from django.db.models import Max, QuerySet
 
 from cas.db import sql
+from cas.db.batching import batches
 from cas.models import Project
 from cas.references import sha256
 from sciencediscovery.checkpoints import reading
 from sciencediscovery.checkpoints.models import Checkpoint, Namespace, ThreadRun, Writes
-from sciencediscovery.checkpoints.writing import namespace_of
+from sciencediscovery.checkpoints.writing import get_or_create_namespace
 from sciencediscovery.maintenance import deletion
 from versioning.admission import writing
 
+# The ORM has no INSERT ... SELECT. Copying 2,000 checkpoints with `bulk_create` holds the lock twelve times as long.
 _COLUMNS = "project_id, name, parent, invocation, record, holding_id, valued, replayed, is_deleted, run_id, turns"
 _COPY_CHECKPOINTS = f"""
 INSERT INTO checkpoints_checkpoint (namespace_id, {_COLUMNS})
@@ -26,78 +28,91 @@ AND NOT EXISTS (
     SELECT 1 FROM checkpoints_writes o WHERE o.namespace_id = %s AND o.checkpoint = w.checkpoint AND o.record = w.record
 ) ORDER BY id
 """
-_MARK_DELETED = "UPDATE checkpoints_checkpoint SET is_deleted = TRUE WHERE project_id = %s AND invocation IN ({})"
 
 
 def copy(project: Project, source: str, target: str) -> None:
-    """What the target has already, it keeps. Its first new turn forks the source's run."""
+    """The target keeps any checkpoints and writes that it has already. Its first new turn forks the source's run."""
     with writing(project):
         for namespace in list(_namespaces(project, source)):
-            twin = namespace_of(project, target, namespace.name)
-            sql.query(_COPY_CHECKPOINTS, twin, namespace.pk)
-            sql.query(_COPY_WRITES, twin, namespace.pk, twin)
+            target_id = get_or_create_namespace(project, target, namespace.name)
+            sql.query(_COPY_CHECKPOINTS, target_id, namespace.pk)
+            sql.query(_COPY_WRITES, target_id, namespace.pk, target_id)
 
 
 def delete(project: Project, threads: Iterable[str], *, actor: str) -> None:
     for thread in threads:
         with writing(project):
-            _delete(project, thread, actor)
+            _delete_thread(project, thread, actor)
 
 
 def keep_latest(project: Project, threads: Iterable[str]) -> None:
+    """Delete all but the latest checkpoint of each namespace."""
     for thread in threads:
         with writing(project):
-            for namespace, latest in list(_live(project, thread).values_list("namespace").annotate(Max("name"))):
-                Checkpoint.objects.filter(namespace=namespace).exclude(name=latest).update(is_deleted=True)
-                _purge(namespace)
+            latest_names = _live_checkpoints(project, thread).values_list("namespace").annotate(Max("name"))
+            for namespace_id, latest in list(latest_names):
+                Checkpoint.objects.filter(namespace=namespace_id).exclude(name=latest).update(is_deleted=True)
+                _purge(namespace_id)
 
 
 def delete_invocations(project: Project, invocations: Sequence[str], *, actor: str) -> None:
-    """A thread that is left with no checkpoint is deleted whole."""
+    """Delete the checkpoints of these invocations. A thread that is left with no checkpoint is deleted whole."""
     with writing(project):
-        marked = sql.query_in(_MARK_DELETED + " RETURNING namespace_id", list(filter(None, invocations)), project.pk)
+        namespace_ids: set[int] = set()
+        # An empty invocation is what a checkpoint has if LangGraph gave it none.
+        for batch in batches(invocation for invocation in invocations if invocation):
+            checkpoints = Checkpoint.objects.filter(project=project, invocation__in=batch)
+            checkpoints.update(is_deleted=True)
+            namespace_ids.update(checkpoints.values_list("namespace", flat=True))
         threads = set()
-        for namespace in {pk for (pk,) in marked}:
-            _purge(namespace)
-            threads.add(Namespace.objects.get(pk=namespace).thread)
+        for namespace_id in namespace_ids:
+            _purge(namespace_id)
+            threads.add(Namespace.objects.get(pk=namespace_id).thread)
         for thread in threads:
-            if not _live(project, thread).exists():
-                _delete(project, thread, actor)
+            if not _live_checkpoints(project, thread).exists():
+                _delete_thread(project, thread, actor)
 
 
 def _namespaces(project: Project, thread: str) -> QuerySet[Namespace]:
     return Namespace.objects.filter(project=project, thread_hash=sha256(thread))
 
 
-def _live(project: Project, thread: str) -> QuerySet[Checkpoint]:
+def _live_checkpoints(project: Project, thread: str) -> QuerySet[Checkpoint]:
     return Checkpoint.objects.filter(namespace__in=_namespaces(project, thread), is_deleted=False)
 
 
-def _delete(project: Project, thread: str, actor: str) -> None:
+def _delete_thread(project: Project, thread: str, actor: str) -> None:
     namespaces = _namespaces(project, thread)
-    # Newest first, so that no fork outlives its origin and inherits its turns for nothing.
+    # Newest first. Deleting a run before its fork would copy its turns to the fork, only for them to be deleted too.
     runs = list(ThreadRun.objects.filter(namespace__in=namespaces).order_by("-run").values_list("run__name", flat=True))
-    for table in (Checkpoint, Writes):
-        table.objects.filter(namespace__in=namespaces).delete()
+    Checkpoint.objects.filter(namespace__in=namespaces).delete()
+    Writes.objects.filter(namespace__in=namespaces).delete()
     for run in runs:
         deletion.delete(project, "run", run, actor=actor)
     namespaces.delete()
 
 
-def _purge(namespace: int) -> None:
-    """Drop the deleted checkpoints, except those from whose writes a live one rebuilds a DeltaChannel."""
-    rows = {row.name: row for row in reading.rows({"c.namespace_id = %s": (namespace,)}, 2**62)}
-    # Not every checkpoint says which of its channels are replayed, but its ancestors do.
-    replayed = {channel for row in rows.values() for channel in json.loads(row.replayed)}
+def _purge(namespace_id: int) -> None:
+    """Remove the checkpoints that are marked as deleted, and their writes, unless a live checkpoint needs them."""
+    rows = {row.name: row for row in reading.rows_of(namespace_id)}
+    needed = _needed_for_replay(rows)
+    for names in batches(row.name for row in rows.values() if row.is_deleted and row.name not in needed):
+        Checkpoint.objects.filter(namespace=namespace_id, name__in=names).delete()
+        Writes.objects.filter(namespace=namespace_id, checkpoint__in=names).delete()
+
+
+def _needed_for_replay(rows: dict[str, reading.CheckpointRow]) -> set[str]:
+    """The names of the checkpoints from whose writes a live checkpoint rebuilds a DeltaChannel."""
+    # Not every checkpoint lists the channels that it replays, but its ancestors do. So gather them from all the rows.
+    channels = {channel for row in rows.values() for channel in json.loads(row.replayed)}
+    live = [row.name for row in rows.values() if not row.is_deleted]
     needed = set()
-    for channel in replayed:
+    for channel in channels:
         walked: set[str] = set()
-        for live in (row for row in rows.values() if not row.is_deleted):
-            for row in reading.back_to_values(rows.get, live.name, [channel]):
+        for name in live:
+            for row in reading.walk_back(rows.get, name, [channel]):
                 if row.name in walked:
                     break
                 walked.add(row.name)
         needed |= walked
-    doomed = [row.name for row in rows.values() if row.is_deleted and row.name not in needed]
-    sql.query_in("DELETE FROM checkpoints_checkpoint WHERE namespace_id = %s AND name IN ({})", doomed, namespace)
-    sql.query_in("DELETE FROM checkpoints_writes WHERE namespace_id = %s AND checkpoint IN ({})", doomed, namespace)
+    return needed

@@ -21,7 +21,8 @@ from versioning.models import Run
 from versioning.records import kinds
 from versioning.runs import commits
 
-_PUT = """
+# These run on every step of a graph. Through the ORM, a step takes a quarter longer.
+_PUT_CHECKPOINT = """
 INSERT INTO checkpoints_checkpoint
 (project_id, namespace_id, name, parent, invocation, record, holding_id, valued, replayed, is_deleted, turns)
 VALUES (%s, %s, %s, %s, %s, %s, %s, %s, %s, FALSE, 0)
@@ -29,17 +30,21 @@ ON CONFLICT (namespace_id, name) DO UPDATE SET parent = excluded.parent, invocat
 record = excluded.record, holding_id = excluded.holding_id, valued = excluded.valued, replayed = excluded.replayed,
 is_deleted = FALSE
 """
-_PLACE = """
+_SET_POSITION = """
 UPDATE checkpoints_checkpoint SET run_id = (SELECT id FROM versioning_run WHERE project_id = %s AND name = %s),
-turns = %s WHERE id = %s
+turns = %s WHERE namespace_id = %s AND name = %s
 """
-_OWN_RUN = """
+_EPOCH_OF_OWN_RUN = """
 SELECT r.epoch FROM versioning_run r JOIN checkpoints_threadrun t ON t.run_id = r.id
 WHERE r.project_id = %s AND r.name = %s AND t.namespace_id = %s
 """
 _SET_STATUS = "UPDATE versioning_run SET status = %s, error = %s WHERE project_id = %s AND name = %s AND epoch = 0"
 _LAST_WRITES = """
-SELECT record, error FROM checkpoints_writes WHERE namespace_id = %s AND checkpoint = %s {} ORDER BY id DESC LIMIT 1
+SELECT record, error FROM checkpoints_writes WHERE namespace_id = %s AND checkpoint = %s ORDER BY id DESC LIMIT 1
+"""
+_LAST_ERROR = """
+SELECT error FROM checkpoints_writes WHERE namespace_id = %s AND checkpoint = %s AND error <> ''
+ORDER BY id DESC LIMIT 1
 """
 _ADD_WRITES = """
 INSERT INTO checkpoints_writes (project_id, namespace_id, checkpoint, record, holding_id, error)
@@ -51,13 +56,22 @@ def put_checkpoint(project: Project, blobs: Iterable[Blob], op: ops.PutCheckpoin
     """The checkpoint and its turn commit together. If the run has moved or gone, the checkpoint commits alone."""
     with writing(project, blobs) as write:
         value = records.read_kind(write, op.record, LangGraphCheckpoint)
-        namespace = namespace_of(project, op.thread, op.namespace)
-        valued, replayed = json.dumps([name for name, _part in value.channels]), json.dumps(value.replayed)
-        record = (op.record.to_line(), write.holding_id(op.record))
-        sql.query(_PUT, project.pk, namespace, op.id, op.parent or "", op.invocation, *record, valued, replayed)
+        namespace_id = get_or_create_namespace(project, op.thread, op.namespace)
+        sql.query(
+            _PUT_CHECKPOINT,
+            project.pk,
+            namespace_id,
+            op.id,
+            op.parent or "",
+            op.invocation,
+            op.record.to_line(),
+            write.holding_id(op.record),
+            json.dumps([name for name, _part in value.channels]),
+            json.dumps(value.replayed),
+        )
         try:
             with transaction.atomic():
-                return ops.Placed(_place(write, namespace, op), is_shown=True)
+                return ops.Placed(_place(write, namespace_id, op), is_shown=True)
         except (Conflict, NotFound):
             return ops.Placed(ops.Position(), is_shown=False)
 
@@ -65,75 +79,89 @@ def put_checkpoint(project: Project, blobs: Iterable[Blob], op: ops.PutCheckpoin
 def put_writes(project: Project, blobs: Iterable[Blob], op: ops.PutWrites) -> None:
     with writing(project, blobs) as write:
         records.read_kind(write, op.record, LangGraphWrites)
-        namespace, line = namespace_of(project, op.thread, op.namespace), op.record.to_line()
-        if sql.query(_LAST_WRITES.format(""), namespace, op.id) != [(line, op.error)]:
-            sql.query(_ADD_WRITES, project.pk, namespace, op.id, line, write.holding_id(op.record), op.error)
-        if op.error and (row := reading.get_row(namespace, op.id)):
-            _set_status(project, row.position, Run.Status.FAILED, op.error)
+        namespace_id = get_or_create_namespace(project, op.thread, op.namespace)
+        record = op.record.to_line()
+        is_repeat = sql.query(_LAST_WRITES, namespace_id, op.id) == [(record, op.error)]
+        if not is_repeat:
+            sql.query(_ADD_WRITES, project.pk, namespace_id, op.id, record, write.holding_id(op.record), op.error)
+        if op.error:
+            _set_status(project, reading.position_of(namespace_id, op.id), Run.Status.FAILED, op.error)
 
 
-def namespace_of(project: Project, thread: str, name: str) -> int:
-    """Created if need be. The caller holds the project's lock."""
-    return (
-        reading.namespace_id(project, thread, name)
-        or Namespace.objects.create(
-            project=project, thread=thread, name=name, thread_hash=sha256(thread), name_hash=sha256(name)
-        ).pk
-    )
+def get_or_create_namespace(project: Project, thread: str, name: str) -> int:
+    """Returns its id. The caller holds the project's lock."""
+    if namespace_id := reading.find_namespace(project, thread, name):
+        return namespace_id
+    return Namespace.objects.create(
+        project=project, thread=thread, name=name, thread_hash=sha256(thread), name_hash=sha256(name)
+    ).pk
 
 
-def _place(write: Write, namespace: int, op: ops.PutCheckpoint) -> ops.Position:
-    """Give the checkpoint its position, unless it has one: where its parent stands, or after its own step."""
-    project, row = write.project, reading.get_row(namespace, op.id)
-    if row is None or row.run:
-        return row.position if row else ops.Position()
-    position = parent.position if op.parent and (parent := reading.get_row(namespace, op.parent)) else ops.Position()
-    if op.shown and op.shown.start:
-        position = _open_run(write, namespace, op, op.shown, op.shown.start)
-    if op.shown and op.shown.step:
-        position = _add_step(write, namespace, op.thread, op.shown, op.shown.step)
-    sql.query(_PLACE, project.pk, position.run, position.turns, row.pk)
-    if op.shown:
-        # A task that fails at once may have said so before its checkpoint came.
-        failed = sql.query(_LAST_WRITES.format("AND error <> ''"), namespace, op.id)
-        _set_status(project, position, *((Run.Status.FAILED, failed[0][1]) if failed else (op.shown.status, "")))
+def _place(write: Write, namespace_id: int, op: ops.PutCheckpoint) -> ops.Position:
+    """Give the checkpoint a position, unless it has one. That is its parent's, or the one after the step it brings."""
+    project, shown = write.project, op.shown
+    position = reading.position_of(namespace_id, op.id)
+    if position.run:
+        return position
+    if op.parent:
+        position = reading.position_of(namespace_id, op.parent)
+    if shown and shown.start:
+        position = _open_run(write, namespace_id, op, shown, shown.start)
+    if shown and shown.step:
+        position = _add_step(write, namespace_id, op.thread, shown, shown.step)
+    sql.query(_SET_POSITION, project.pk, position.run, position.turns, namespace_id, op.id)
+    if shown:
+        # A task that fails at once may have stored its error before its checkpoint arrived.
+        if errors := sql.query(_LAST_ERROR, namespace_id, op.id):
+            _set_status(project, position, Run.Status.FAILED, errors[0][0])
+        else:
+            _set_status(project, position, shown.status, "")
     return position
 
 
-def _open_run(write: Write, namespace: int, op: ops.PutCheckpoint, shown: ops.Shown, start: StateRef) -> ops.Position:
+def _open_run(
+    write: Write, namespace_id: int, op: ops.PutCheckpoint, shown: ops.Shown, start: StateRef
+) -> ops.Position:
     project = write.project
     revision = records.read_kind(write, start, kinds.TrajectoryStart).revision
     name = records.read_kind(write, revision, kinds.AgentRevision).trajectory_id
-    # A thread's runs are deleted with it, so it must never come to own one that was there before.
+    # A thread's runs are deleted with it, so it must never take over a run that already exists.
     if Run.objects.filter(project=project, name=name).exists():
         raise Conflict("RUN_EXISTS", f"This project already has a run {name!r}.")
-    outer = reading.namespace_id(project, op.thread, op.namespace.rpartition("|")[0]) if op.namespace else None
-    parent = ThreadRun.objects.filter(namespace=outer).values_list("run__name", flat=True).last() if outer else None
+    parent = _run_of_outer_graph(project, op.thread, op.namespace) if op.namespace else None
     run = commits.open_run(
         write, start=start, session=shown.session or "", parent=parent, forked_from=shown.forked_from
     )
-    ThreadRun.objects.create(run=run, namespace_id=namespace)
+    ThreadRun.objects.create(run=run, namespace_id=namespace_id)
     return ops.Position(name, run.turns, is_own=True)
 
 
-def _add_step(write: Write, namespace: int, thread: str, shown: ops.Shown, ref: StateRef) -> ops.Position:
+def _run_of_outer_graph(project: Project, thread: str, namespace: str) -> str | None:
+    """The latest run of the graph that contains a subgraph. LangGraph names a nested namespace `OUTER|INNER`."""
+    outer = namespace.rpartition("|")[0]
+    runs = ThreadRun.objects.filter(
+        namespace__project=project, namespace__thread_hash=sha256(thread), namespace__name_hash=sha256(outer)
+    )
+    return runs.values_list("run__name", flat=True).last()
+
+
+def _add_step(write: Write, namespace_id: int, thread: str, shown: ops.Shown, ref: StateRef) -> ops.Position:
     project, step = write.project, records.read_kind(write, ref, kinds.TrajectoryStep)
-    # A run with a later epoch was resumed by an ordinary runner, and is that runner's to go on with.
-    if sql.query(_OWN_RUN, project.pk, step.trajectory_id, namespace) != [(0,)]:
-        raise Conflict("STALE_RUNNER", f"Run {step.trajectory_id} is not this thread's to move.")
-    sql.query(_SET_STATUS, Run.Status.RUNNING, "", project.pk, step.trajectory_id)
-    commits.add_step(write, run=step.trajectory_id, epoch=0, step=ref)
-    if shown.children:  # A subgraph may have begun before the run that it belongs to.
-        own = ThreadRun.objects.filter(
+    run = step.trajectory_id
+    # An epoch above 0 means that an ordinary runner has resumed the run, and only that runner may add to it.
+    if sql.query(_EPOCH_OF_OWN_RUN, project.pk, run, namespace_id) != [(0,)]:
+        raise Conflict("STALE_RUNNER", f"Run {run} is not this thread's to move.")
+    sql.query(_SET_STATUS, Run.Status.RUNNING, "", project.pk, run)
+    commits.add_step(write, run=run, epoch=0, step=ref)
+    if shown.children:  # A subgraph's run may have been opened before this one, and so without a parent.
+        children = ThreadRun.objects.filter(
             namespace__thread_hash=sha256(thread), run__project=project, run__name__in=shown.children
-        ).exclude(namespace=namespace)
-        Run.objects.filter(pk__in=own.values("run")).update(
-            parent=Run.objects.get(project=project, name=step.trajectory_id)
-        )
-    return ops.Position(step.trajectory_id, step.turn + 1, is_own=True)
+        ).exclude(namespace=namespace_id)
+        Run.objects.filter(pk__in=children.values("run")).update(parent=Run.objects.get(project=project, name=run))
+    return ops.Position(run, step.turn + 1, is_own=True)
 
 
 def _set_status(project: Project, position: ops.Position, status: str, error: str) -> None:
-    """Only a checkpoint at the head of its own run speaks for it."""
+    """Set the status of the run at `position`, if that is the run's head and the run belongs to this namespace."""
     if position.is_own:
         sql.query(_SET_STATUS + " AND turns = %s", status, error, project.pk, position.run, position.turns)

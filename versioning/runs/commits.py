@@ -26,13 +26,17 @@ from versioning.runs import queries, step_checks, summaries
 from versioning.runs.record_cache import CachedRecords
 from versioning.runs.turn_reader import PastAttempt, PastTurn
 
+# Every turn runs these, `sql.insert` and the statements of `refs`. Through the ORM, a turn takes a quarter longer.
+_GET_RUN = "SELECT id, name, agent, status, epoch, turns, head FROM versioning_run WHERE project_id = %s AND name = %s"
 _ADVANCE = """
 UPDATE versioning_run SET head = %s, turns = turns + 1, updated_at = %s, input_tokens = input_tokens + %s,
 output_tokens = output_tokens + %s, model = CASE model WHEN '' THEN %s ELSE model END WHERE id = %s
 """
 
 
-class _Position(NamedTuple):
+class _RunRow(NamedTuple):
+    """The columns of a `Run` that a commit checks."""
+
     pk: int
     name: str
     agent: str
@@ -69,11 +73,12 @@ def open_run(
     if summaries.label(revision.agent_id) != revision.agent_id:
         raise Invalid("INVALID_NAME", f"An agent's name is one line of at most {limits.NAME_CHARACTERS} characters.")
     origin = queries.get_run(project, forked_from) if forked_from else None
-    left = queries.get_turn(origin, state.turn - 1).step if origin and state.turn else None
-    if state.predecessor != left or (state.turn and not origin):
+    forked_step = queries.get_turn(origin, state.turn - 1).step if origin and state.turn else None
+    if state.predecessor != forked_step or (state.turn and not origin):
         raise Invalid("INVALID_STEP", "A run starts at turn 0 with no predecessor, or as a fork of its origin's turn.")
     behavior = records.read_kind(write, revision.manifest, kinds.AgentManifest).behavior
     refs.move_if_equals(write, refnames.run_start(name), None, start)
+    now = timezone.now()
     return Run.objects.create(
         project=project,
         name=name,
@@ -86,7 +91,7 @@ def open_run(
         first_turn=state.turn,
         forked_from=origin,
         parent=queries.get_run(project, parent) if parent else None,
-        started_at=(now := timezone.now()),
+        started_at=now,
         updated_at=now,
     )
 
@@ -104,15 +109,15 @@ def commit_attempt(project: Project, blobs: Iterable[Blob], *, run: str, epoch: 
     with writing(project, blobs) as write:
         attempt = PastAttempt(CachedRecords(write), context, [])
         step_checks.check_context(attempt.source, attempt.context, attempt.before.record)
-        _check_next(_position(write, run), epoch, attempt.before.record)
+        _check_follows_head(_get_row(write, run), epoch, attempt.before.record)
         refs.move(write, refnames.attempts(run, attempt.context.turn), context)
 
 
 def commit_failure(project: Project, blobs: Iterable[Blob], *, run: str, epoch: int, failure: StateRef) -> None:
-    """Root what an attempt had come to when it failed. The head stays where it is."""
+    """Root the record of a failed attempt. The head stays where it is."""
     with writing(project, blobs) as write:
         attempt = PastAttempt(write, records.read_kind(write, failure, kinds.TurnFailure).context, [])
-        _check_next(_position(write, run), epoch, attempt.before.record)
+        _check_follows_head(_get_row(write, run), epoch, attempt.before.record)
         refs.move(write, refnames.failures(run, attempt.before.record.turn), failure)
 
 
@@ -122,67 +127,64 @@ def commit_step(project: Project, blobs: Iterable[Blob], *, run: str, epoch: int
 
 
 def add_step(write: Write, *, run: str, epoch: int, step: StateRef) -> None:
-    past, position = PastTurn(CachedRecords(write), step), _position(write, run)
-    if (
-        past.step.turn < position.turns
-        and Turn.objects.filter(run=position.pk, turn=past.step.turn, step=step).exists()
-    ):
-        return
+    past, current = PastTurn(CachedRecords(write), step), _get_row(write, run)
+    turn = past.step.turn
+    if turn < current.turns and Turn.objects.filter(run=current.pk, turn=turn, step=step).exists():
+        return  # This commit has been made already, and its reply was lost.
     step_checks.check_step(past)
-    _check_next(position, epoch, past.before.record)  # The compare of the compare-and-swap, under the project's lock.
-    refs.record_move(write, refnames.run_head(run), step)
-    row = summaries.summarise(past, position.pk)
+    _check_follows_head(current, epoch, past.before.record)
+    refs.record_move(write, refnames.run_head(run), step)  # We hold the project's lock, so the head cannot have moved.
+    row = summaries.summarise(past, current.pk)
     sql.insert(row)
     model, now = summaries.model_name(past.model_result), sql.timestamp(timezone.now())
-    sql.query(_ADVANCE, step.to_line(), now, row.input_tokens, row.output_tokens, model, position.pk)
+    sql.query(_ADVANCE, step.to_line(), now, row.input_tokens, row.output_tokens, model, current.pk)
 
 
 def finish_run(project: Project, *, run: str, epoch: int, status: str, error: str = "") -> Run:
     with writing(project) as write:
-        position = _position(write, run)
-        if (position.status, position.epoch) != (status, epoch):
-            _check_runner(position, epoch)
-            Run.objects.filter(pk=position.pk).update(status=status, error=printable(error), updated_at=timezone.now())
+        current = _get_row(write, run)
+        if (current.status, current.epoch) != (status, epoch):
+            _check_runner(current, epoch)
+            Run.objects.filter(pk=current.pk).update(status=status, error=printable(error), updated_at=timezone.now())
         return queries.get_run(project, run)
 
 
 def resume_run(project: Project, *, run: str, turns: int | None = None) -> Run:
     """Take a run over. With `turns`, only if it has not moved since the caller looked."""
     with writing(project) as write:
-        position = _position(write, run)
-        if turns not in (None, position.turns):
-            raise _stale_head(position)
-        Run.objects.filter(pk=position.pk).update(
-            epoch=position.epoch + 1, status=Run.Status.RUNNING, error="", updated_at=timezone.now()
+        current = _get_row(write, run)
+        if turns not in (None, current.turns):
+            raise _stale_head(current)
+        Run.objects.filter(pk=current.pk).update(
+            epoch=current.epoch + 1, status=Run.Status.RUNNING, error="", updated_at=timezone.now()
         )
         return queries.get_run(project, run)
 
 
-def _position(write: Write, name: str) -> _Position:
-    columns = "id, name, agent, status, epoch, turns, head"
-    for *fields, head in sql.query(
-        f"SELECT {columns} FROM versioning_run WHERE project_id = %s AND name = %s", write.project.pk, name
-    ):
-        return _Position._make([*fields, head and ref_from_line(head)])
-    raise queries.no_run(name)
+def _get_row(write: Write, name: str) -> _RunRow:
+    if not (rows := sql.query(_GET_RUN, write.project.pk, name)):
+        raise queries.no_run(name)
+    [(*fields, head)] = rows
+    return _RunRow._make([*fields, ref_from_line(head) if head else None])
 
 
-def _check_runner(position: _Position, epoch: int) -> None:
-    if epoch != position.epoch:
-        message = f"Run {position.name} was resumed by another runner: its epoch is {position.epoch}, not {epoch}."
-        raise Conflict("STALE_RUNNER", message, epoch=position.epoch)
-    if position.status != Run.Status.RUNNING:
-        raise Conflict("RUN_FINISHED", f"Run {position.name} has {position.status}. Resume it to add turns.")
+def _check_runner(current: _RunRow, epoch: int) -> None:
+    if epoch != current.epoch:
+        message = f"Run {current.name} was resumed by another runner: its epoch is {current.epoch}, not {epoch}."
+        raise Conflict("STALE_RUNNER", message, epoch=current.epoch)
+    if current.status != Run.Status.RUNNING:
+        raise Conflict("RUN_FINISHED", f"Run {current.name} has {current.status}. Resume it to add turns.")
 
 
-def _check_next(position: _Position, epoch: int, before: kinds.AgentStateSnapshot) -> None:
-    if (before.trajectory_id, before.agent_id) != (position.name, position.agent):
-        raise Invalid("INVALID_STEP", f"These records are not of run {position.name} and agent {position.agent}.")
-    _check_runner(position, epoch)
-    if (before.turn, before.predecessor) != (position.turns, position.head):
-        raise _stale_head(position)
+def _check_follows_head(current: _RunRow, epoch: int, before: kinds.AgentStateSnapshot) -> None:
+    if (before.trajectory_id, before.agent_id) != (current.name, current.agent):
+        raise Invalid("INVALID_STEP", f"These records are not of run {current.name} and agent {current.agent}.")
+    _check_runner(current, epoch)
+    if (before.turn, before.predecessor) != (current.turns, current.head):
+        raise _stale_head(current)
 
 
-def _stale_head(position: _Position) -> Conflict:
-    message = f"Run {position.name} has moved: its next turn is {position.turns}, and must follow its head."
-    return Conflict("STALE_HEAD", message, turns=position.turns, current=position.head and position.head.to_json())
+def _stale_head(current: _RunRow) -> Conflict:
+    message = f"Run {current.name} has moved: its next turn is {current.turns}, and must follow its head."
+    head = current.head.to_json() if current.head else None
+    return Conflict("STALE_HEAD", message, turns=current.turns, current=head)

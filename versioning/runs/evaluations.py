@@ -28,7 +28,7 @@ _Label = Annotated[str, msgspec.Meta(min_length=1, max_length=limits.NAME_CHARAC
 class EvaluationRecord(kinds.Value):
     trajectory_id: kinds.Identifier
     turn: kinds.Count | None
-    # What was judged: the turn's step, or where the run stood at the time.
+    # What was judged: the turn's step, or for a whole run its latest step or start at the time.
     subject: StateRef
     name: _Label
     score: float
@@ -49,21 +49,22 @@ def evaluate(
     turn: int | None = None,
     key: str | None = None,
 ) -> Evaluation:
-    """Add a score. A `key` that was used before adds nothing, and nor does an evaluator's last word said again."""
+    """Add a score. Nothing is added if `key` was used before, or if it repeats the evaluator's latest score."""
     if not math.isfinite(score):
         raise Invalid("INVALID_SCORE", f"A score is a finite number, not {score}.")
     judged = queries.get_run(project, run)
     subject = targets.latest(judged).ref
     if turn is not None:
-        subject, turn = (row := queries.get_turn(judged, turn)).step, row.turn
+        row = queries.get_turn(judged, turn)
+        subject, turn = row.step, row.turn
     assert isinstance(subject, StateRef)
     key, now = key or secrets.token_hex(16), timezone.now().isoformat()
     record = records.encode_kind(EvaluationRecord(run, turn, subject, name, score, evaluator, rationale, key, now))
-    if earlier := _repeated(judged, record):
+    if earlier := _earlier_equal(judged, record):
         return earlier
     with writing(project, [record]) as write:
-        judged = queries.get_run(project, run)  # Under the lock, it cannot be deleted.
-        return _repeated(judged, record) or _add(write, judged, record)
+        judged = queries.get_run(project, run)  # Again, since it may have been deleted before we had the lock.
+        return _earlier_equal(judged, record) or _add(write, judged, record)
 
 
 def install(write: Write, run: Run, refs: Iterable[StateRef]) -> int:
@@ -89,11 +90,12 @@ def run_score(name: str) -> Subquery:
     return Subquery(latest.values("score"))
 
 
-def _repeated(run: Run, record: records.Record) -> Evaluation | None:
+def _earlier_equal(run: Run, record: records.Record) -> Evaluation | None:
+    """The evaluation that `record` repeats, if any."""
     new = record.as_kind(EvaluationRecord)
-    said = (new.turn, new.name, new.score, new.evaluator, new.rationale)
+    verdict = (new.turn, new.name, new.score, new.evaluator, new.rationale)
     if found := run.evaluations.filter(key=new.key).first():
-        if (found.turn, found.name, found.score, found.evaluator, found.rationale) != said:
+        if (found.turn, found.name, found.score, found.evaluator, found.rationale) != verdict:
             raise Conflict("EVALUATION_CONFLICT", f"The key {new.key!r} was used for another evaluation of this run.")
         return found
     last = run.evaluations.filter(turn=new.turn, name=new.name, evaluator=new.evaluator).order_by("id").last()
@@ -110,8 +112,8 @@ def _add(write: Write, run: Run, record: records.Record, *, is_imported: bool = 
         raise Invalid("INVALID_RECORD", f"Evaluation {record.ref.digest} has no valid time.")
     latest = run.evaluations.filter(turn=value.turn, name=name, is_latest=True)
     # An import may bring a score that is older than one given here.
-    is_latest = not (is_imported and latest.filter(created_at__gt=created_at).exists())
-    if is_latest:
+    is_superseded = is_imported and latest.filter(created_at__gt=created_at).exists()
+    if not is_superseded:
         latest.update(is_latest=False)
     return Evaluation.objects.create(
         project=write.project,
@@ -121,7 +123,7 @@ def _add(write: Write, run: Run, record: records.Record, *, is_imported: bool = 
         score=value.score,
         evaluator=printable(value.evaluator)[: limits.NAME_CHARACTERS],
         rationale=printable(value.rationale),
-        is_latest=is_latest,
+        is_latest=not is_superseded,
         key=value.key,
         record=record.ref,
         holding_id=write.holding_id(record.ref),

@@ -1,4 +1,4 @@
-"""Ending a run that took place elsewhere, and so at another time."""
+"""Finishing a run that was imported from a transcript, with the times and token counts that the transcript gives."""
 
 from datetime import datetime
 
@@ -21,9 +21,9 @@ def finish(
     tokens: tuple[int, int],
     source: StateRef | None = None,
 ) -> Run:
-    """Complete the run, which must have just `turns` turns. One that has ended stays as it is.
+    """Complete the run, which must have exactly `turns` turns. A run that has already ended is left as it is.
 
-    `source` is a file that it shares with other runs. It gets a ref, which is deleted with the run and never exported.
+    `source` is the imported file, if other runs came from it too. Its ref is deleted with the run, and never exported.
     """
     with writing(project) as write:
         run = queries.get_run(project, name)

@@ -36,14 +36,16 @@ def turns_of(run: Run) -> QuerySet[Turn]:
 
 
 def lowest_turn(run: Run) -> int:
-    """0, but for runs of the original system's executors that count from 1, and for their forks."""
+    """Usually 0. It is 1 for a run of one of the original system's executors that count from 1, and for its forks."""
     while run.first_turn and run.forked_from:
         run = run.forked_from
-    return int(run.first_turn > 0 and not run.own_turns.filter(turn=0).exists())
+    if run.first_turn > 0 and not run.own_turns.filter(turn=0).exists():
+        return 1
+    return 0
 
 
 def count_turns(run: Run) -> int:
-    """`run.turns` is the number of the next turn, which is one more than this if the run has no turn 0."""
+    """How many turns the run has. `run.turns` is the next turn's number, which is one more if there is no turn 0."""
     return run.turns - lowest_turn(run)
 
 
@@ -58,12 +60,14 @@ def get_turn(run: Run, turn: int) -> Turn:
 def attempts_of(run: Run, turn: int) -> list[tuple[StateRef, StateRef | None]]:
     """The context of each attempt at a turn, oldest first, with its `TurnFailure` if it has one."""
     owner = get_turn(run, turn).run if 0 <= turn < run.first_turn else run
-    contexts, failed = (
-        list(refs.history(run.project, name(owner.name, turn)).values_list("target", flat=True))
-        for name in (refnames.attempts, refnames.failures)
-    )
+    contexts = _targets(run.project, refnames.attempts(owner.name, turn))
+    failed = _targets(run.project, refnames.failures(owner.name, turn))
     failures = {
         record.as_kind(kinds.TurnFailure).context: record.ref
         for record in records.read_many(ProjectObjects(run.project), failed)
     }
     return [(context, failures.get(context)) for context in contexts]
+
+
+def _targets(project: Project, ref_name: str) -> list[StateRef]:
+    return list(refs.history(project, ref_name).values_list("target", flat=True))

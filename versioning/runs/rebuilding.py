@@ -1,32 +1,25 @@
-"""The rows of a run that was recorded elsewhere, built from its chain of steps. Adoption and import both end here."""
+"""Building the rows of a run that was recorded elsewhere from its chain of steps, for adoption and for import."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import F
+from django.db.models import Exists, F, OuterRef
 
 from cas.blobs import ObjectSource
-from cas.db import sql
+from cas.db.batching import batches
 from cas.errors import Invalid
 from cas.models import Project
 from cas.references import StateRef
 from versioning import records, refnames, refs
-from versioning.models import RefEntry, Run, Turn
+from versioning.models import LiveRef, RefEntry, Run, Turn
 from versioning.payloads.reader import PayloadReader
 from versioning.records import kinds
 from versioning.runs import summaries
 from versioning.runs.turn_reader import PastTurn
 
 _LAST_TURN = 2**31 - 2
-# Runs without an origin whose last inherited step is one of a given run's own.
-_ORPHANED_FORKS = """
-SELECT fork.id FROM versioning_run fork CROSS JOIN versioning_turn inherited CROSS JOIN versioning_turn own
-WHERE fork.project_id = %s AND fork.forked_from_id IS NULL AND fork.first_turn > %s
-AND inherited.run_id = fork.id AND inherited.turn = fork.first_turn - 1
-AND own.run_id = %s AND own.turn = inherited.turn AND own.step = inherited.step
-"""
 
 
 @dataclass
@@ -40,15 +33,15 @@ class StepChain:
 
     @classmethod
     def open(cls, source: ObjectSource, start: StateRef) -> "StepChain":
-        begun = records.read_kind(source, start, kinds.TrajectoryStart)
-        initial = records.read_kind(source, begun.initial_state, kinds.AgentStateSnapshot)
-        _require(initial.agent_revision == begun.revision, start, "its initial state names another revision")
+        record = records.read_kind(source, start, kinds.TrajectoryStart)
+        initial = records.read_kind(source, record.initial_state, kinds.AgentStateSnapshot)
+        _require(initial.agent_revision == record.revision, start, "its initial state names another revision")
         _require(initial.turn <= _LAST_TURN, start, "its turn is out of range")
         behavior = records.read_kind(source, initial.manifest, kinds.AgentManifest).behavior
         return cls(start, initial, summaries.model_name(PayloadReader(source).load(behavior)), [])
 
     def add(self, source: ObjectSource, ref: StateRef) -> kinds.TrajectoryStep:
-        """Summarise the run's next step. Only what the original system guarantees is required of it."""
+        """Add a row for the run's next step. The checks ask no more than the original system guarantees."""
         past = PastTurn(source, ref)
         step, initial = past.step, self.initial
         _require(
@@ -70,14 +63,17 @@ class StepChain:
         """Rows for the turns that a fork began with, newest first."""
         ref = self.initial.predecessor
         for turn in reversed(range(self.initial.turn)):
-            if not ref or (past := PastTurn(source, ref)).step.turn != turn:
+            if not ref:
+                return
+            past = PastTurn(source, ref)
+            if past.step.turn != turn:
                 return
             yield summaries.summarise(past, 0)
             ref = past.step.parent
 
 
 def create_run(project: Project, chain: StepChain, inherited: Sequence[Turn] = (), **fields: Any) -> Run:
-    """A run at its start. A fork whose origin is absent keeps the `inherited` rows as its own."""
+    """Create the run, without the turns of `chain`. A fork whose origin is absent is given the `inherited` rows."""
     initial = chain.initial
     # Some of the original system's executors count turns from 1.
     first_turn = chain.rows[0].turn if chain.rows else initial.turn
@@ -98,40 +94,51 @@ def create_run(project: Project, chain: StepChain, inherited: Sequence[Turn] = (
 
 def advance(run: Run, rows: Sequence[Turn]) -> None:
     """Add turns, and move the head."""
-    if rows:
-        # The original system does not number its attempts, so only their ref's history can count them.
-        entries = RefEntry.objects.filter(refs.named_under(refnames.attempts(run.name, "")), project=run.project_id)
-        tries = Counter(entries.values_list("name", flat=True))
-        for row in rows:
-            row.attempts = max(row.attempts, tries[refnames.attempts(run.name, row.turn)])
-        _save(run, rows)
-        last = run.own_turns.latest("turn")  # Not one of `rows` if they fill a gap that damage had left.
-        Run.objects.filter(pk=run.pk).update(
-            head=last.step,
-            turns=last.turn + 1,
-            first_turn=min(run.first_turn, rows[0].turn),
-            input_tokens=F("input_tokens") + sum(row.input_tokens for row in rows),
-            output_tokens=F("output_tokens") + sum(row.output_tokens for row in rows),
-        )
-        run.refresh_from_db()
+    if not rows:
+        return
+    # The original system does not number its attempts, so we count the entries in the history of their ref.
+    entries = RefEntry.objects.filter(refs.named_under(refnames.attempts(run.name, "")), project=run.project_id)
+    attempts = Counter(entries.values_list("name", flat=True))
+    for row in rows:
+        row.attempts = max(row.attempts, attempts[refnames.attempts(run.name, row.turn)])
+    _save(run, rows)
+    last = run.own_turns.latest("turn")  # This is not one of `rows` if they fill a gap that damage had left.
+    Run.objects.filter(pk=run.pk).update(
+        head=last.step,
+        turns=last.turn + 1,
+        first_turn=min(run.first_turn, rows[0].turn),
+        input_tokens=F("input_tokens") + sum(row.input_tokens for row in rows),
+        output_tokens=F("output_tokens") + sum(row.output_tokens for row in rows),
+    )
+    run.refresh_from_db()
 
 
 def link_forks(run: Run) -> None:
-    """Join forks that came without `run` to it. They give up their copies of its turns and attempts."""
-    for (pk,) in sql.query(_ORPHANED_FORKS, run.project_id, run.first_turn, run.pk):
-        fork = Run.objects.get(pk=pk)
-        turns = fork.own_turns.filter(turn__lt=fork.first_turn).values_list("turn", flat=True)
-        # Left by a deletion of the origin. The origin has brought its own back.
-        names = [name(fork.name, turn) for turn in turns for name in (refnames.attempts, refnames.failures)]
-        for table in ("versioning_liveref", "versioning_refentry"):
-            sql.query_in(f"DELETE FROM {table} WHERE project_id = %s AND name IN ({{}})", names, run.project_id)
-        fork.own_turns.filter(turn__lt=fork.first_turn).delete()
+    """Make `run` the origin of its forks that were imported without it, or that outlived its deletion.
+
+    Such a fork has its own copies of the turns that it inherits, and maybe of their attempts. Those are dropped.
+    """
+    for fork in _orphaned_forks(run):
+        copies = fork.own_turns.filter(turn__lt=fork.first_turn)
+        turns = copies.values_list("turn", flat=True)
+        for names in batches(name for turn in turns for name in refnames.of_turn(fork.name, turn)):
+            LiveRef.objects.filter(project=run.project_id, name__in=names).delete()
+            RefEntry.objects.filter(project=run.project_id, name__in=names).delete()
+        copies.delete()
         Run.objects.filter(pk=fork.pk).update(forked_from=run)
 
 
 def own_steps(run: Run) -> list[StateRef]:
     """Oldest first, without those that a fork inherits."""
     return list(run.own_turns.filter(turn__gte=run.first_turn).order_by("turn").values_list("step", flat=True))
+
+
+def _orphaned_forks(run: Run) -> list[Run]:
+    """The runs without an origin whose last inherited step is one that `run` has."""
+    same_step = Turn.objects.filter(run=run, turn=OuterRef("turn"), step=OuterRef("step"))
+    last_inherited = Turn.objects.filter(run=OuterRef("pk"), turn=OuterRef("first_turn") - 1)
+    orphans = Run.objects.filter(project=run.project_id, forked_from=None, first_turn__gt=run.first_turn)
+    return list(orphans.filter(Exists(last_inherited.filter(Exists(same_step)))))
 
 
 def _save(run: Run, rows: Sequence[Turn]) -> None:

@@ -1,4 +1,7 @@
-"""What must hold of a run's records before a ref may name them."""
+"""What must be true of a run's records before a ref may point at them.
+
+A call of `read_kind` or `as_kind` whose result is unused is a check too: it refuses a record of another kind.
+"""
 
 from cas.blobs import ObjectSource
 from cas.errors import Invalid
@@ -53,7 +56,7 @@ def check_step(turn: PastTurn) -> None:
 
 
 def stream_ends(parent: kinds.TrajectoryStep | None, trajectory_id: str) -> dict[str, int]:
-    """A stream goes on from its segment in the run's last step. One that has none there starts at 0."""
+    """Where each event stream ended in the run's previous step. A stream that is not listed starts at 0."""
     if not parent or parent.trajectory_id != trajectory_id:
         return {}
     return {segment.stream: segment.end for segment in parent.event_segments}
@@ -81,17 +84,15 @@ def _check_actions(turn: PastTurn) -> None:
                 action.as_kind(kinds.ModelAction).model_context == turn.step.model_context,
                 "the reply must answer the step's model context",
             )
-    for seen in records.read_many(
-        turn.source, [action.observation for action in turn.tool_actions if action.observation]
-    ):
-        seen.as_kind(kinds.ToolObservation)
+    observations = [action.observation for action in turn.tool_actions if action.observation]
+    for observation in records.read_many(turn.source, observations):
+        observation.as_kind(kinds.ToolObservation)
 
 
 def _check_segments(source: ObjectSource, step: kinds.TrajectoryStep, parent: kinds.TrajectoryStep | None) -> None:
     ends = stream_ends(parent, step.trajectory_id)
-    for claimed, record in zip(
-        step.event_segments, records.read_many(source, [span.events for span in step.event_segments]), strict=True
-    ):
+    stored = records.read_many(source, [claimed.events for claimed in step.event_segments])
+    for claimed, record in zip(step.event_segments, stored, strict=True):
         segment = record.as_kind(kinds.EventSegment)
         _require(segment.stream == claimed.stream, "a segment must hold the stream that the step names")
         _require(claimed.end - claimed.start == len(segment.events), "a segment must hold end - start events")

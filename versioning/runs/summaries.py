@@ -20,6 +20,7 @@ def summarise(past: PastTurn, run_id: int) -> Turn:
     said = "\n".join(filter(None, map(dialects.text_of, dialects.reply_messages(reply))))
     calls = past.payloads.load_many(action.call for action in past.tool_actions)
     changes = TreeReader(past.source).changes(past.before.record.workspace, past.workspace)
+    # By whether the file was there before the turn, and whether it is there after.
     files = Counter((change.old is not None, change.new is not None) for change in changes)
     input_tokens, output_tokens = dialects.usage_of(reply)
     dropped = dialects.mapping(past.payloads.load(past.context.trace)).get("dropped")

@@ -54,7 +54,7 @@ def find_run(project: Project, prefix: str) -> Run:
 
 
 def latest(run: Run) -> Target:
-    """A run with no turn of its own stands for its initial state."""
+    """The run's latest step. If it has no turn of its own, its start."""
     if run.head and run.turns > run.first_turn:
         return Target(run.head, run, run.turns - 1)
     return Target(run.start, run)

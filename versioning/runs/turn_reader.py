@@ -101,7 +101,7 @@ class PastAttempt:
     def tool_results(self) -> list[ToolResult]:
         actions = self.tool_actions
         observations = records.read_many(self.source, [action.observation for action in actions if action.observation])
-        contents = iter(self.payloads.load_many(seen.as_kind(kinds.ToolObservation).content for seen in observations))
+        contents = iter(self.payloads.load_many(item.as_kind(kinds.ToolObservation).content for item in observations))
         calls = map(dialects.mapping, self.payloads.load_many(action.call for action in actions))
         return [
             # Only the original system leaves the observation out, and then the content is not a slot.
@@ -150,7 +150,7 @@ class PastTurn(PastAttempt):
 
 
 def tree_of(source: ObjectSource, ref: Ref) -> StateRef:
-    """The workspace tree that a step, state, start, attempt or snapshot stands for."""
+    """The workspace tree of a step, state, start, attempt or snapshot."""
     while ref.is_record:
         record = records.read(source, ref)
         if record.kind == "WorkspaceTree":
