@@ -45,7 +45,7 @@ def record(
     run: str | None = None,
     turn: int | None = None,
 ) -> AuditRecord:
-    """Root a new audit record. Sent again with its `uid`, it adds nothing."""
+    """Root a new audit record. A repeat with the same `uid` and fields adds nothing."""
     producer, session = producers.describe(project, run, turn, session)
     value = audits.AuditRecord(
         id=uid or str(uuid.uuid4()), created_at=moment(), fields=fields, session=session or None, producer=producer
@@ -77,7 +77,9 @@ def add_record(write: Write, value: audits.AuditRecord, ref: StateRef) -> AuditR
     if isinstance(fields, audits.Execution):
         Use.objects.bulk_create(Use(used=uid, execution=row) for uid in fields.inputs)
         Derivation.objects.bulk_create(
-            Derivation(execution=row, key=_key(write.project, fields.workspace or "", file.path, file.content))
+            Derivation(
+                execution=row, key=_derivation_key(write.project, fields.workspace or "", file.path, file.content)
+            )
             for file in fields.derivations
         )
     return row
@@ -85,7 +87,11 @@ def add_record(write: Write, value: audits.AuditRecord, ref: StateRef) -> AuditR
 
 def writer_of(project: Project, workspace: str, path: str, content: DataRef) -> AuditRecord | None:
     """The last execution that left exactly these bytes at this path of this workspace."""
-    found = Derivation.objects.filter(key=_key(project, workspace, path, content)).select_related("execution").last()
+    found = (
+        Derivation.objects.filter(key=_derivation_key(project, workspace, path, content))
+        .select_related("execution")
+        .last()
+    )
     return found.execution if found else None
 
 
@@ -102,5 +108,5 @@ def id_taken(uid: str) -> Conflict:
     return Conflict("AUDIT_RECORD_CONFLICT", f"This project has another audit record {uid}. Choose a new id.")
 
 
-def _key(project: Project, workspace: str, path: str, content: DataRef) -> str:
+def _derivation_key(project: Project, workspace: str, path: str, content: DataRef) -> str:
     return sha256("\0".join([catalog.workspace_key(project, workspace), path, content.digest]))

@@ -48,7 +48,10 @@ def get_version(project: Project, target: str, number: int | None = None) -> Ver
 
 
 def inputs(project: Project, named: Sequence[str], noticed: Sequence[str]) -> list[str]:
-    """The version ids of `named`, which must exist, and then those of `noticed` that have not been deleted."""
+    """The version ids of a version's or an execution's inputs.
+
+    The user gave those in `named`, so they must exist. We detected those in `noticed`, and skip any that are deleted.
+    """
     limits.check(len({*named, *noticed}), INPUTS, "Inputs")
     found = set(versions_of(project).filter(uid__in={*named, *noticed}).values_list("uid", flat=True))
     ids = [target if target in found else get_version(project, target).uid for target in named]
@@ -56,30 +59,34 @@ def inputs(project: Project, named: Sequence[str], noticed: Sequence[str]) -> li
 
 
 def add_version(write: Write, artifact: Artifact, entry: ArtifactVersion, record: Record, used: list[str]) -> Version:
-    """Root `record`, which is of `entry` and held. `artifact` is saved, and may be new."""
-    made, when = entry.provenance, datetime.fromisoformat(entry.provenance.created_at)
+    """Add the row that roots `record`, the stored form of `entry`. It also saves `artifact`, which may be new."""
+    provenance, created_at = entry.provenance, datetime.fromisoformat(entry.provenance.created_at)
     if artifact.pk is None:
-        artifact.kind, artifact.origin, artifact.session = entry.artifact_kind, made.origin, made.session or ""
-        artifact.created_at, artifact.current_version = when, 0
-    if made.version > artifact.current_version:
-        artifact.current_version, artifact.updated_at = made.version, when
-        artifact.description = made.description or artifact.description
+        artifact.kind, artifact.origin, artifact.session = (
+            entry.artifact_kind,
+            provenance.origin,
+            provenance.session or "",
+        )
+        artifact.created_at, artifact.current_version = created_at, 0
+    if provenance.version > artifact.current_version:
+        artifact.current_version, artifact.updated_at = provenance.version, created_at
+        artifact.description = provenance.description or artifact.description
         artifact.save()
     version = Version.objects.create(
         project=write.project,
         artifact=artifact,
-        uid=made.version_id,
-        number=made.version,
+        uid=provenance.version_id,
+        number=provenance.version,
         content=entry.content,
         record=record.ref,
         holding_id=write.holding_id(record.ref),
         value=record.value,
-        session=made.session or "",
-        run=producers.run_of(write.project, made.producer),
-        turn=made.producer.turn if made.producer else None,
+        session=provenance.session or "",
+        run=producers.run_of(write.project, provenance.producer),
+        turn=provenance.producer.turn if provenance.producer else None,
         execution=entry.provenance_event_id or "",
-        publication_id=made.publication_id or "",
-        created_at=when,
+        publication_id=provenance.publication_id or "",
+        created_at=created_at,
     )
     Use.objects.bulk_create(Use(used=uid, version=version) for uid in used)
     return version
@@ -97,12 +104,12 @@ def materialized(project: Project, workspace: str) -> QuerySet[Materialization]:
 
 
 def workspace_key(project: Project, workspace: str) -> str:
-    """Two projects may use one folder."""
+    """It includes the project, because two projects may use the same folder."""
     return f"{project.pk}/{workspace}"
 
 
 def delete_artifact(project: Project, artifact: str) -> int:
-    """Drop an artifact, free its name, and return how many versions it had. What used them still names their ids."""
+    """Drop an artifact, free its name, and return how many versions it had. Their ids stay in others' lineage."""
     with writing(project):
         _total, by_model = get_artifact(project, artifact).delete()
         return by_model.get(Version._meta.label, 0)

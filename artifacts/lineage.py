@@ -19,62 +19,70 @@ class TurnNode(NamedTuple):
 
 
 class Absent(NamedTuple):
-    """Deleted, or left behind by an export."""
+    """A version or execution that was deleted, or that an import did not bring."""
 
     kind: Literal["version", "execution"]
 
 
-Node = Version | AuditRecord | TurnNode | Absent
+Row = Version | AuditRecord
+Node = Row | TurnNode | Absent
+Edge = tuple[str, str, Relation]  # From the id of a source to the id of what came of it.
 
 
 class Graph:
-    """Edges point the way that data flowed. The nearest `limit` versions and executions are found, each way."""
+    """A version's lineage: the nearest `limit` versions and executions upstream, and as many downstream.
+
+    Edges point the way that data flowed. The graph is searched breadth first, a level of nodes at a time.
+    """
 
     def __init__(self, version: Version, limit: int) -> None:
         self.nodes: dict[str, Node] = {}
         self.edges: dict[tuple[str, str], Relation] = {}
         self.is_truncated = False
         self._project = version.project
+        self._versions = catalog.versions_of(self._project)
         self._add([version])
-        self._room = limit
-        level: list[Version | AuditRecord] = [version]
+        self._room = limit  # How many more nodes may be added in the current direction.
+        level: list[Row] = [version]
         while level:
-            level = self._sources(level)
+            level = self._add_upstream(level)
         self._room, level = limit, [version]
         while level:
-            level = self._users(level)
+            level = self._add_downstream(level)
 
-    def _sources(self, level: list[Version | AuditRecord]) -> list[Version | AuditRecord]:
-        links: list[tuple[str, str, Relation]] = [
+    def _add_upstream(self, level: list[Row]) -> list[Row]:
+        """Add the inputs of `level`, and the executions that made it. Returns the rows that are new to the graph."""
+        links: list[Edge] = [
             (row.execution, row.uid, "produced") for row in level if isinstance(row, Version) and row.execution
         ]
-        for column, kind in (("version_id", Version), ("execution_id", AuditRecord)):
-            users = {row.pk: row.uid for row in level if isinstance(row, kind)}
-            uses = sql.query_in(f"SELECT id, used, {column} FROM artifacts_use WHERE {column} IN ({{}})", list(users))
-            links += [(used, users[user], "used") for _id, used, user in sorted(uses)]
-        new = self._fitting(
-            {source: relation for source, _target, relation in links if source not in self.nodes}.items()
-        )
-        # A long chain has a level for each version, so a query that can find nothing is worth leaving out.
-        versions, executions = ([uid for uid, how in new if how == wanted] for wanted in ("used", "produced"))
-        found = self._add(
-            [
-                *(catalog.versions_of(self._project).filter(uid__in=versions) if versions else []),
-                *(audit.records_of(self._project).filter(uid__in=executions) if executions else []),
-            ]
-        )
-        for uid, how in new:
-            self.nodes.setdefault(uid, Absent("version" if how == "used" else "execution"))
+        # A long chain has a level for each version, so the cost of each query counts. We skip those that can find
+        # nothing, and use SQL for the uses: through the ORM, a chain of 500 versions takes a fifth longer.
+        for column, model in (("version_id", Version), ("execution_id", AuditRecord)):
+            uids = {row.pk: row.uid for row in level if isinstance(row, model)}
+            uses = sql.query_in(f"SELECT id, used, {column} FROM artifacts_use WHERE {column} IN ({{}})", list(uids))
+            links += [(used, uids[user], "used") for _pk, used, user in sorted(uses)]
+        unknown = {source: relation for source, _target, relation in links if source not in self.nodes}
+        new = self._take_what_fits(unknown.items())
+        found: list[Row] = []
+        if versions := [uid for uid, relation in new if relation == "used"]:
+            found += self._versions.filter(uid__in=versions)
+        if executions := [uid for uid, relation in new if relation == "produced"]:
+            found += audit.records_of(self._project).filter(uid__in=executions)
+        self._add(found)
+        for uid, relation in new:
+            self.nodes.setdefault(uid, Absent("version" if relation == "used" else "execution"))
         self._link(links)
         return found
 
-    def _users(self, level: list[Version | AuditRecord]) -> list[Version | AuditRecord]:
-        links: list[tuple[str, str, Relation]] = []
-        rows: dict[str, Version | AuditRecord] = {}
+    def _add_downstream(self, level: list[Row]) -> list[Row]:
+        """Add what used `level`, and the versions that it made. Returns the rows that are new to the graph."""
+        links: list[Edge] = []
+        rows: dict[str, Row] = {}
         uses = Use.objects.filter(used__in=[row.uid for row in level if isinstance(row, Version)])
-        # The project is compared here: in the query it could tempt the planner to start from all of its versions.
+        # The project is compared in Python. With it in the query, the planner might scan all the project's versions.
         for use in uses.select_related("version__artifact", "version__run", "execution__run").iterator(200):
-            if (user := use.version or use.execution) and user.project_id == self._project.pk:
+            user = use.version or use.execution
+            if user and user.project_id == self._project.pk:
                 links.append((use.used, user.uid, "used"))
                 if user.uid not in self.nodes:
                     rows[user.uid] = user
@@ -84,35 +92,39 @@ class Graph:
             links.append((version.execution, version.uid, "produced"))
             if version.uid not in self.nodes:
                 rows[version.uid] = version
-        found = self._add(self._fitting(rows.values()))
+        found = self._take_what_fits(rows.values())
+        self._add(found)
         self._link(links)
         return found
 
     def _made_by(self, executions: list[str]) -> Iterable[Version]:
         if not executions:
             return []
-        return catalog.versions_of(self._project).filter(execution__in=executions)[: self._room + 1]
+        return self._versions.filter(execution__in=executions)[: self._room + 1]
 
-    def _fitting(self, candidates: Iterable[T]) -> list[T]:
+    def _take_what_fits(self, candidates: Iterable[T]) -> list[T]:
         wanted = list(candidates)
         taken = wanted[: self._room]
         self._room -= len(taken)
         self.is_truncated |= len(taken) < len(wanted)
         return taken
 
-    def _add(self, rows: list[Version | AuditRecord]) -> list[Version | AuditRecord]:
+    def _add(self, rows: list[Row]) -> None:
+        """Add each row, and the turn that produced it."""
         for row in rows:
             self.nodes[row.uid] = row
             if producer := _producer(row):
-                self.nodes[key := f"turn:{producer.target}"] = TurnNode(producer.run, producer.turn, bool(row.run))
+                key = f"turn:{producer.target}"
+                self.nodes[key] = TurnNode(producer.run, producer.turn, bool(row.run))
                 self.edges[key, row.uid] = "produced" if isinstance(row, Version) else "ran"
-        return rows
 
-    def _link(self, links: list[tuple[str, str, Relation]]) -> None:
-        self.edges |= {(source, target): how for source, target, how in links if {source, target} <= self.nodes.keys()}
+    def _link(self, links: list[Edge]) -> None:
+        for source, target, relation in links:
+            if source in self.nodes and target in self.nodes:
+                self.edges[source, target] = relation
 
 
-def _producer(row: Version | AuditRecord) -> Producer | None:
+def _producer(row: Row) -> Producer | None:
     if isinstance(row, Version):
         return row.entry.provenance.producer
     return Producer(run=row.run.name, start=row.run.start.digest, turn=row.turn) if row.run else None

@@ -19,19 +19,20 @@ from versioning.records.descriptors import ArtifactVersion
 
 
 def records_of_run(run: Run) -> list[StateRef]:
-    """What travels with a run: its versions, their inputs, its audit records, and executions behind them."""
+    """What is exported with a run: its versions and audit records, their inputs, and its versions' executions."""
     own, versions = run.artifact_versions.all(), catalog.versions_of(run.project)
     if not (own.exists() or run.audit_records.exists()):  # As for most subagents.
         return []
-    used = Use.objects.filter(version__run=run).values("used"), Use.objects.filter(execution__run=run).values("used")
+    version_inputs = versions.filter(uid__in=Use.objects.filter(version__run=run).values("used"))
+    execution_inputs = versions.filter(uid__in=Use.objects.filter(execution__run=run).values("used"))
     executions = audit.records_of(run.project).filter(uid__in=own.values("execution"))
-    groups = [*(versions.filter(uid__in=ids) for ids in used), own, executions, run.audit_records.all()]
+    groups = [version_inputs, execution_inputs, own, executions, run.audit_records.all()]
     refs = chain.from_iterable(rows.order_by("created_at", "uid").values_list("record", flat=True) for rows in groups)
     return list(dict.fromkeys(refs))
 
 
 def chosen(project: Project, targets: Sequence[str], *, with_inputs: bool) -> list[Version]:
-    """The versions that `targets` name, and if asked all that they came from."""
+    """The versions that `targets` name, and with `with_inputs` all the versions that they came from."""
     found: dict[str, Version] = {}
     wanted = set(catalog.inputs(project, targets, []))
     while level := list(catalog.versions_of(project).filter(uid__in=wanted)):
@@ -53,7 +54,8 @@ def install(write: Write, refs: Sequence[Ref], *, rename: bool = True) -> int:
         if record.kind == "AuditRecord":
             added += _install_audit_record(write, record)
         else:
-            entries.append(entry := record.as_kind(ArtifactVersion))
+            entry = record.as_kind(ArtifactVersion)
+            entries.append(entry)
             if entry.record().ref != record.ref:
                 raise Invalid("INVALID_RECORD", f"The version {record.ref.digest} is not spelled as ours are.")
     return added + _install_versions(write, entries, rename=rename)
@@ -79,41 +81,44 @@ def _install_audit_record(write: Write, record: records.Record) -> bool:
 
 def _install_versions(write: Write, entries: Sequence[ArtifactVersion], *, rename: bool) -> int:  # noqa: C901
     project, added, clashes = write.project, [], []
-    twins: dict[str, str] = {}  # From an entry's id to that of the project's own version with its name and bytes.
+    # An entry is skipped if the project has a version with the same name and bytes. This maps its id to that one's.
+    duplicates: dict[str, str] = {}
     for entry in sorted(entries, key=lambda entry: (entry.provenance.version, entry.provenance.created_at)):
-        made, record, name = entry.provenance, entry.record(), descriptors.logical_path(entry.logical_path)
-        if present := catalog.versions_of(project).filter(uid=made.version_id).first():
+        provenance, record, name = entry.provenance, entry.record(), descriptors.logical_path(entry.logical_path)
+        if present := catalog.versions_of(project).filter(uid=provenance.version_id).first():
             if present.record != record.ref:
-                clashes.append((name, f"The id of {name}@{made.version} is that of another version, {present}."))
+                clashes.append((name, f"The id of {name}@{provenance.version} is that of another version, {present}."))
             Version.objects.filter(pk=present.pk).update(
                 run=producers.run_of(project, present.entry.provenance.producer)
             )
             continue
-        artifact = catalog.artifacts_of(project).filter(uid=made.artifact_id).first()
-        if not artifact and (namesake := catalog.artifacts_of(project).filter(name=name).first()):
+        artifact = catalog.artifacts_of(project).filter(uid=provenance.artifact_id).first()
+        if not artifact and (same_name := catalog.artifacts_of(project).filter(name=name).first()):
             if rename:
-                name = descriptors.logical_path(f"imported-{made.artifact_id[:8]}/{name}")
-            elif twin := namesake.versions.filter(content=entry.content).last():
-                twins[made.version_id] = twin.uid
+                name = descriptors.logical_path(f"imported-{provenance.artifact_id[:8]}/{name}")
+            elif duplicate := same_name.versions.filter(content=entry.content).last():
+                duplicates[provenance.version_id] = duplicate.uid
                 continue
             if not rename or catalog.artifacts_of(project).filter(name=name).exists():
                 clashes.append((name, f"This project has another artifact named {name}, with other bytes."))
                 continue
         if artifact and (
-            artifact.kind != entry.artifact_kind or artifact.versions.filter(number=made.version).exists()
+            artifact.kind != entry.artifact_kind or artifact.versions.filter(number=provenance.version).exists()
         ):
-            clashes.append((name, f"This project has another {artifact.name}@{made.version}, or another kind of it."))
+            clashes.append(
+                (name, f"This project has another {artifact.name}@{provenance.version}, or another kind of it.")
+            )
             continue
-        artifact = artifact or Artifact(project=project, uid=made.artifact_id, name=name)
-        added.append(catalog.add_version(write, artifact, entry, record, made.inputs))
+        artifact = artifact or Artifact(project=project, uid=provenance.artifact_id, name=name)
+        added.append(catalog.add_version(write, artifact, entry, record, provenance.inputs))
     if clashes:
-        raise _overwrite(clashes)
-    for theirs, ours in twins.items():
+        raise _overwrite_refusal(clashes)
+    for theirs, ours in duplicates.items():
         Use.objects.filter(used=theirs, version__project=project).update(used=ours)
     return len(added)
 
 
-def _overwrite(clashes: list[tuple[str, str]]) -> Conflict:
+def _overwrite_refusal(clashes: list[tuple[str, str]]) -> Conflict:
     others = f" There are {len(clashes) - 1:,} more such." if len(clashes) > 1 else ""
     return Conflict(
         "DESTRUCTIVE_OVERWRITE",

@@ -1,4 +1,4 @@
-"""The link between a record, which names a run, and that run's row."""
+"""A `Producer` is how a record names the run and turn that made it. These convert between it and the run's row."""
 
 from cas.errors import Invalid, NotFound
 from cas.models import Project
@@ -21,5 +21,7 @@ def describe(project: Project, run: str | None, turn: int | None, session: str |
 
 def run_of(project: Project, producer: Producer | None) -> Run | None:
     """None if the project lacks the run, or has another under its id."""
-    run = producer and Run.objects.filter(project=project, name=producer.run).first()
-    return run if run and producer and run.start.digest == producer.start else None
+    if producer is None:
+        return None
+    run = Run.objects.filter(project=project, name=producer.run).first()
+    return run if run and run.start.digest == producer.start else None

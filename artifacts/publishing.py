@@ -43,25 +43,31 @@ class Declaration:
 
 def declare(project: Project, blobs: Iterable[Blob], declared: Declaration) -> Version:
     """Append a version, or return the one that an earlier try of this declaration made."""
-    if (declared.artifact_id is None) != (declared.base_version_id is None) or (
-        declared.artifact_id and declared.name is not None
-    ):
+    is_revision = declared.artifact_id is not None
+    has_base = declared.base_version_id is not None
+    if is_revision != has_base or (declared.artifact_id and declared.name is not None):
         raise Invalid("INVALID_REVISION", "A revision takes both `artifact_id` and `base_version_id`, and no `name`.")
     publication = _Publication(project, declared)
     while True:
         with writing(project, publication.objects(blobs)) as write:
-            write.holding_id(declared.content)
+            write.holding_id(declared.content)  # Refuses content that the project does not hold.
             plan = publication.plan()
             if isinstance(plan, Version):
                 return plan
             artifact, entry = plan
-            if (record := entry.record()).ref in write.refs:
+            record = entry.record()
+            if record.ref in write.refs:
                 return catalog.add_version(write, artifact, entry, record, entry.provenance.inputs)
-        blobs = ()  # Another writer took our number. The content is held now, so only the record is made again.
+        # Another writer took our version number, so the staged record is out of date. The content is held by now.
+        blobs = ()
 
 
 class _Publication:
-    """A record holds its version's number, yet is staged before the lock. So we plan twice: before it, and under it."""
+    """Works out the version that a declaration makes.
+
+    The version's record contains its number, but must be staged before we have the project's lock. So `plan` runs
+    twice: once to stage the record, and once under the lock, to see whether that record is still right.
+    """
 
     def __init__(self, project: Project, declared: Declaration) -> None:
         self.project, self.declared = project, declared
@@ -72,14 +78,16 @@ class _Publication:
     def objects(self, blobs: Iterable[Blob]) -> Iterator[Blob]:
         yield from blobs
         self.created_at = descriptors.moment()
-        if not isinstance(plan := self.plan(), Version):
-            yield plan[1].record()
+        plan = self.plan()
+        if not isinstance(plan, Version):
+            _artifact, entry = plan
+            yield entry.record()
 
     def plan(self) -> Version | tuple[Artifact, ArtifactVersion]:
         """The version that this declaration has made already, or else the one that it would make now."""
         path = descriptors.logical_path(self.declared.path)
-        artifact, base = self._target(path)
-        if earlier := self._replayed(artifact, base):
+        artifact, base = self._artifact_and_base(path)
+        if earlier := self._earlier_try(artifact, base):
             return earlier
         if base and base.number < artifact.current_version:
             raise _stale(base, catalog.get_version(self.project, artifact.uid))
@@ -89,10 +97,14 @@ class _Publication:
         return artifact, self._entry(artifact, base, path)
 
     @cached_property
-    def _maker(self) -> tuple[Producer | None, str]:
+    def _producer_and_session(self) -> tuple[Producer | None, str]:
         return producers.describe(self.project, self.declared.run, self.declared.turn, self.declared.session)
 
-    def _target(self, path: str) -> tuple[Artifact, Version | None]:
+    @property
+    def _session(self) -> str:
+        return self._producer_and_session[1]
+
+    def _artifact_and_base(self, path: str) -> tuple[Artifact, Version | None]:
         declared = self.declared
         if declared.artifact_id is None:
             name = path if declared.name is None else descriptors.logical_path(declared.name)
@@ -105,12 +117,12 @@ class _Publication:
             raise NotFound("ARTIFACT_VERSION_NOT_FOUND", message)
         return artifact, base
 
-    def _replayed(self, artifact: Artifact, base: Version | None) -> Version | None:
+    def _earlier_try(self, artifact: Artifact, base: Version | None) -> Version | None:
         publication = self.declared.publication_id
         earlier = catalog.versions_of(self.project).filter(uid=self.version_id).first()
         if not earlier and publication and artifact.pk:
             same_id = artifact.versions.filter(publication_id=publication)
-            earlier = next((version for version in same_id if version.session == self._maker[1]), None)
+            earlier = next((version for version in same_id if version.session == self._session), None)
         if earlier and (
             earlier.content != self.declared.content
             or earlier.entry.provenance.base_version_id != (base.uid if base else None)
@@ -126,15 +138,16 @@ class _Publication:
         return earlier
 
     def _entry(self, artifact: Artifact, base: Version | None, path: str) -> ArtifactVersion:
-        declared, (producer, session), number = self.declared, self._maker, artifact.current_version + 1
+        declared, number = self.declared, artifact.current_version + 1
+        producer, session = self._producer_and_session
         execution = None
         if declared.workspace and not declared.execution_id:
             execution = audit.writer_of(self.project, declared.workspace, path, declared.content)
-        noticed = [
-            *declared.materialized,
-            *(execution.uses.order_by("pk").values_list("used", flat=True) if execution else ()),
-        ]
-        inputs = catalog.inputs(self.project, [*([base.uid] if base else []), *declared.inputs], noticed)
+        named = [base.uid, *declared.inputs] if base else declared.inputs
+        noticed = list(declared.materialized)
+        if execution:
+            noticed += execution.uses.order_by("pk").values_list("used", flat=True)
+        inputs = catalog.inputs(self.project, named, noticed)
         inherited = base.entry.provenance.references if base else []
         chips = {chip.label: chip for chip in [*inherited, *declared.references]}
         limits.check(len(chips), descriptors.CHIPS, "References of a version")

@@ -12,8 +12,8 @@ from sciencediscovery.web.caller import Caller
 from sciencediscovery.web.handlers import handles
 
 
-def _info(job: Job, **given: None) -> ops.JobInfo:
-    return from_row(job, ops.JobInfo, project=job.project.name if job.project else None, **given)
+def _info(job: Job, **overrides: None) -> ops.JobInfo:
+    return from_row(job, ops.JobInfo, project=job.project.name if job.project else None, **overrides)
 
 
 def _find(caller: Caller, number: int) -> Job:
@@ -28,7 +28,7 @@ def start_verify(op: ops.StartVerify, caller: Caller) -> ops.JobInfo:
     if op.project is not None:
         if not (project := scope.projects(visible).filter(name=op.project).first()):
             raise no_project(op.project)
-    elif visible is not None:
+    elif visible is not None:  # Only an operator may verify the whole store.
         project, *others = visible[:2]
         if others:
             raise Invalid("PROJECT_REQUIRED", "You maintain several projects. Name the one to verify.")

@@ -1,8 +1,8 @@
 """Copying a data directory while it is in use.
 
-Most files are copied first, with nobody waiting. Then the sweep lock keeps the collector away while the database
-is read in one transaction and the last files follow. The copy's database is replaced only after that, and
-its files are pruned only after that, so an interrupted backup leaves the one before it whole.
+Most files are copied first, without any lock. Then we take the sweep lock, so that collection deletes nothing, while
+we snapshot the database and copy the files that have arrived since. Only then is the backup's database replaced, and
+only after that are its old files deleted. So an interrupted backup leaves the previous one whole.
 """
 
 import json
@@ -11,22 +11,22 @@ import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from itertools import islice
 from pathlib import Path
 
 import msgspec
 
 from cas.blobs import CHUNK
+from cas.db.batching import batches
 from cas.errors import Conflict, Damaged, Invalid, NoSpace, Unavailable
 from cas.local.files import legacy_files, pool_files, replace_file
 from cas.local.store import LocalStore
 from cas.references import Ref, make_ref
 from cas.system import durability
-from sciencediscovery.maintenance.adoption.original import WATERMARK, Original
+from sciencediscovery.maintenance.adoption.original import WATERMARK, OriginalStore
 
-_AT_ONCE = 2_000
 _MARKER = "backup.json"
-# These counters rise with everything that is recorded.
+# A number that rises whenever anything is recorded. A backup's marker file keeps it as `reached`. If the backup's
+# database is ever past that number, someone has used the backup as a store, and we must not overwrite it.
 PROGRESS = "SELECT total(seq) FROM sqlite_sequence WHERE name IN ('cas_holding', 'versioning_refentry')"
 
 
@@ -56,11 +56,12 @@ def back_up(data_dir: Path, destination: Path, progress: Callable[[str], None] =
     with durability.locked(target.data_dir), database_errors():
         reached = _claim(source, target)
         target.clear_leftovers(dry_run=False)
-        copy = _Copy(source, target, progress)
-        copy.legacy()
-        copy.pools()
-        with closing(Original(source)) as original:
-            adopted_up_to, lacks_rows = original.adopted_up_to, original.has_refs and not original.adopted_up_to
+        copier = _Copier(source, target, progress)
+        copier.copy_legacy_files()
+        copier.copy_new_objects()
+        with closing(OriginalStore(source)) as original:
+            adopted_up_to = original.adopted_up_to
+            awaits_adoption = original.has_refs and not adopted_up_to
         with (
             tempfile.TemporaryDirectory(dir=target.root / "staging") as folder,
             closing(sqlite3.connect(f"{folder}/db")) as snapshot,
@@ -69,37 +70,42 @@ def back_up(data_dir: Path, destination: Path, progress: Callable[[str], None] =
             with durability.locked(source.root / "staging", shared=True):
                 with closing(read_only(source)) as live:
                     live.backup(snapshot)
-                copy.pools()
-            copy.account_for(snapshot)
+                copier.copy_new_objects()
+            copier.report_missing(snapshot)
             _install(snapshot, target, reached)
             if adopted_up_to:
                 replace_file(target.root / WATERMARK, str(adopted_up_to).encode())
-            if not lacks_rows:  # Before adoption, nothing says which files the original's refs need.
-                copy.prune(snapshot)
-    copy.report.not_copied = sorted(set(os.listdir(source.data_dir)) - {"versioning", "cas"})
-    return copy.report
+            if not awaits_adoption:  # Until then, the original system's files have no rows, and yet are needed.
+                copier.prune(snapshot)
+    copier.report.not_copied = sorted(set(os.listdir(source.data_dir)) - {"versioning", "cas"})
+    return copier.report
 
 
-class _Copy:
+class _Copier:
     def __init__(self, source: LocalStore, target: LocalStore, progress: Callable[[str], None]) -> None:
         self._source, self._target, self._progress = source, target, progress
         self._lost: dict[str, Lost] = {}
         self.report = BackedUp()
 
-    def pools(self) -> None:
+    def copy_new_objects(self) -> None:
         new = (ref for ref in pool_files(self._source) if self._is_needed(ref))
-        while refs := list(islice(new, _AT_ONCE)):
-            # A large file shows its damage only when it has been staged, which spoils its whole batch.
-            for ref in (ref for ref in refs if ref.size > CHUNK):
-                with self._noting(ref):
-                    self._publish([ref])
+        for refs in batches(new):
+            # A large file is streamed, so damage to it shows only part-way, and fails its batch. Give each its own.
+            for ref in refs:
+                if ref.size > CHUNK:
+                    with self._reporting_damage(ref):
+                        self._publish([ref])
             self._publish([ref for ref in refs if ref.size <= CHUNK])
 
-    def legacy(self) -> None:
+    def copy_legacy_files(self) -> None:
         for ref in legacy_files(self._source):
-            if not (path := Path(self._target.legacy_path(ref.hex))).exists():
+            path = Path(self._target.legacy_path(ref.hex))
+            if not path.exists():
                 durability.make_directory(path.parent)
-                with self._noting(ref), tempfile.NamedTemporaryFile(dir=path.parent, suffix=".tmp") as temporary:
+                with (
+                    self._reporting_damage(ref),
+                    tempfile.NamedTemporaryFile(dir=path.parent, suffix=".tmp") as temporary,
+                ):
                     for chunk in self._source.open(ref, self._source.legacy_path(ref.hex)).chunks():
                         durability.write_all(temporary.fileno(), chunk)
                     os.fsync(temporary.fileno())
@@ -107,8 +113,8 @@ class _Copy:
                     self._count([ref])
                 durability.sync_directory(path.parent)
 
-    def account_for(self, snapshot: sqlite3.Connection) -> None:
-        """Name every object of the snapshot that the copy lacks."""
+    def report_missing(self, snapshot: sqlite3.Connection) -> None:
+        """Report every object that has a row in the snapshot, but is quarantined or missing from the backup."""
         for pool, digest, size, state in snapshot.execute("SELECT pool, digest, size, state FROM cas_object"):
             self.report.objects += 1
             is_copied = os.path.exists(self._target.path(make_ref(pool, digest, size)))
@@ -119,12 +125,12 @@ class _Copy:
         self.report.damaged = list(self._lost.values())
 
     def prune(self, snapshot: sqlite3.Connection) -> None:
-        """Drop what the collector has dropped. A file that the store has merely lost still has its row."""
+        """Delete the files of collected objects. A file that the store has lost still has its row, and is kept."""
         has_row = "SELECT 1 FROM cas_object WHERE digest = ? AND pool = ?"
         for ref in pool_files(self._target):
-            if not (
-                os.path.exists(self._source.path(ref)) or snapshot.execute(has_row, (ref.digest, ref.pool)).fetchall()
-            ):
+            if os.path.exists(self._source.path(ref)):
+                continue
+            if not snapshot.execute(has_row, (ref.digest, ref.pool)).fetchall():
                 os.unlink(self._target.path(ref))
                 self.report.removed += 1
 
@@ -134,7 +140,8 @@ class _Copy:
                 return False
         except FileNotFoundError:
             return True
-        with self._noting(ref):  # One of the two is damaged. The copy gives way only to bytes that verify.
+        # The sizes differ, so one of the two files is damaged. Replace the backup's only if the store's verifies.
+        with self._reporting_damage(ref):
             next(self._source.fetch([ref])).drain()
             os.unlink(self._target.path(ref))
             return True
@@ -145,7 +152,7 @@ class _Copy:
         with self._target.batch() as batch:
             for ref in refs:
                 blob = None
-                with self._noting(ref):
+                with self._reporting_damage(ref):
                     blob = next(self._source.fetch([ref]))
                 if blob:
                     batch.add(blob)
@@ -160,16 +167,16 @@ class _Copy:
         self._progress(f"Backing up: {self.report.copied:,} files, {self.report.bytes:,} bytes")
 
     @contextmanager
-    def _noting(self, ref: Ref) -> Iterator[None]:
+    def _reporting_damage(self, ref: Ref) -> Iterator[None]:
         try:
             yield
         except Damaged as error:
-            if error.code != "OBJECT_MISSING":  # That is damage only if the snapshot names it.
+            if error.code != "OBJECT_MISSING":  # It may just have been collected. `report_missing` decides.
                 self._lost[ref.digest] = Lost(ref.digest, error.message)
 
 
 def _claim(source: LocalStore, target: LocalStore) -> float:
-    """Refuse a folder that holds anything but an earlier backup of this store. Returns how far that one reached."""
+    """Refuse a folder that holds anything but an earlier backup of this store. Returns its marker's `reached`."""
     marker, store_id = target.data_dir / _MARKER, (source.root / "store-id").read_text()
     if not marker.exists():
         if set(os.listdir(target.data_dir)) - {"lost+found"}:
@@ -192,14 +199,19 @@ def _refuse_if_used(database: sqlite3.Connection, target: LocalStore, reached: f
 
 
 def _install(snapshot: sqlite3.Connection, target: LocalStore, reached: float) -> None:
-    """Through SQLite, in one transaction: a renamed file would meet the old one's write-ahead log."""
-    path, [(now,)] = target.root / "refs.sqlite", snapshot.execute(PROGRESS)
-    for file in (path, lock := Path(f"{path}.lock")):
+    """Replace the backup's database with `snapshot`, in one SQLite transaction.
+
+    Renaming a file over it would be unsafe, since SQLite would apply the old database's write-ahead log to the new one.
+    """
+    path = target.root / "refs.sqlite"
+    lock = Path(f"{path}.lock")
+    [(now_reached,)] = snapshot.execute(PROGRESS)
+    for file in (path, lock):
         if not file.exists():
             file.touch(0o600)
     with durability.locked(lock), closing(sqlite3.connect(path, timeout=60)) as database:
         _refuse_if_used(database, target, reached)
-        replace_file(target.data_dir / _MARKER, json.dumps({"reached": max(now, reached)}).encode())
+        replace_file(target.data_dir / _MARKER, json.dumps({"reached": max(now_reached, reached)}).encode())
         database.execute("PRAGMA synchronous=FULL")
         snapshot.backup(database)
     durability.sync_directory(target.root)

@@ -1,6 +1,12 @@
-"""Collection while writers write: drop the holdings that no root reaches, then the objects that nobody holds.
+"""Garbage collection, which runs while others write. It has two phases.
 
-Age decides nothing. `docs/operations.md` gives the protocol.
+1. For each project, delete the holdings that no root or lease keeps. A record's dependencies have lower holding ids
+   than the record. So we go through the holdings in batches from the newest, and mark the dependencies of each record
+   that is kept. By the time that we come to a holding, all that could need it has been seen.
+2. Sweep: delete the objects that no project holds, first their rows and then their bytes.
+
+A writer may cite a holding just after we found it unreached. So before each deletion we take the project's lock, mark
+the dependencies of the records that have arrived since, and check the roots again.
 """
 
 import time
@@ -12,35 +18,45 @@ from typing import Any, NamedTuple
 
 import msgspec
 from django.db import models, transaction
+from django.db.models import Exists, Max, OuterRef
 
 from cas import damage, record_headers
 from cas.db import sql
-from cas.db.connections import unlocked
 from cas.errors import Damaged, NotFound
 from cas.jobs import Progress
-from cas.models import Holding, Project
+from cas.models import Holding, Object, Project
 from cas.objects import current_store, lock_project
 from cas.references import Ref
 from cas.stores import Stored
 
 BATCH = 2_000
 
-_HOLDINGS = """\
+# The first phase uses SQL to read every holding and look for its roots. Through the ORM, `gc` takes a third longer.
+_HELD_OBJECTS = """\
 SELECT h.id, h.is_record, h.leased_until, o.id, o.pool, o.digest, o.size, o.key
 FROM cas_holding h CROSS JOIN cas_object o WHERE o.id = h.object_id AND h.project_id = %s
 """
-# Quarantined objects too: their holdings must stay, for the day that the bytes come back.
+_COUNT_HOLDINGS = "SELECT object_id, COUNT(*) FROM cas_holding WHERE object_id IN ({}) GROUP BY object_id"
+# SQL, to make both databases start from the digests, as in `cas.holdings.held`. Unlike that function, it finds
+# quarantined objects too: their holdings must stay, in case the bytes are restored.
 _HOLDING_IDS = """\
 SELECT o.pool, o.digest, h.is_record, h.id FROM cas_object o CROSS JOIN cas_holding h
 WHERE h.object_id = o.id AND h.project_id = (SELECT %s) AND o.digest IN ({})
 """
-_OBJECT_IDS = "SELECT id FROM cas_object WHERE id IN ({})"
-_UNHELD = "NOT EXISTS (SELECT 1 FROM cas_holding h WHERE h.object_id = cas_object.id)"
+# SQL, because the ORM would load each row and query every table that may point at it, and has no RETURNING.
+_DELETE_HOLDINGS = "DELETE FROM cas_holding WHERE id IN ({})"
+_DELETE_UNHELD_OBJECTS = """\
+DELETE FROM cas_object WHERE NOT EXISTS (SELECT 1 FROM cas_holding h WHERE h.object_id = cas_object.id) AND id IN ({})
+RETURNING pool, digest, size, key
+"""
 
-Key = tuple[str, str, bool]
+# What identifies a holding within a project: its object's pool and digest, and whether it is held as a record.
+HoldingKey = tuple[str, str, bool]
 
 
-class Held(NamedTuple):
+class HeldObject(NamedTuple):
+    """A `Holding` with its `Object`."""
+
     id: int
     is_record: bool
     leased_until: int
@@ -62,10 +78,27 @@ class Tally:
     objects: int = 0
     bytes: int = 0
     holdings: int = 0
-    leased: int = 0  # Holdings that nothing but a lease has spared.
+    leased: int = 0  # Holdings that were kept only because of a lease.
     temporary_files: int = 0
     temporary_bytes: int = 0
-    stopped: dict[str, str] = field(default_factory=dict)  # For a project, the kept record that could not be read.
+    # By project name, the digest of a needed record that could not be read. Collection of that project stopped there.
+    stopped: dict[str, str] = field(default_factory=dict)
+
+
+def collect(progress: Progress, *, dry_run: bool = False, ignore_leases: bool = False) -> Tally:
+    tally = Tally()
+    would_delete = Counter[int]() if dry_run else None
+    progress.total = Holding.objects.count()
+    for project in Project.objects.order_by("pk"):
+        try:
+            _ProjectCollector(project, tally, would_delete, ignore_leases=ignore_leases).run(progress)
+        except Damaged as error:
+            tally.stopped[project.name] = error.facts["digest"]
+        except NotFound:  # The project was deleted meanwhile, and its holdings with it.
+            pass
+    _sweep(tally, progress, dry_run=dry_run)
+    tally.temporary_files, tally.temporary_bytes = current_store().clear_leftovers(dry_run=dry_run)
+    return tally
 
 
 @cache
@@ -77,150 +110,149 @@ def root_fields() -> list["models.Field[Any, Any]"]:
     return [relation.field for relation in relations if relation.on_delete is models.PROTECT]
 
 
-def holdings_where(project: Project, condition: str, *params: Any) -> list[Held]:
-    return list(map(Held._make, sql.query(f"{_HOLDINGS} AND {condition}", project.pk, *params)))
-
-
-def records_after(project: Project, after: int) -> Iterator[list[Held]]:
-    """In batches, dependencies first."""
-    while batch := holdings_where(project, "h.is_record AND h.id > %s ORDER BY h.id LIMIT %s", after, BATCH):
+def records_after(project: Project, after: int) -> Iterator[list[HeldObject]]:
+    """The project's records whose holding id is above `after`, in batches, dependencies first."""
+    while batch := _held_objects(project, "h.is_record AND h.id > %s ORDER BY h.id LIMIT %s", after, BATCH):
         yield batch
         after = batch[-1].id
 
 
-def key_of(item: Ref | Held) -> Key:
-    return item.pool, item.digest, item.is_record
+class _ProjectCollector:
+    """The first phase, for one project."""
 
-
-def collect(progress: Progress, *, dry_run: bool = False, ignore_leases: bool = False) -> Tally:
-    tally, doomed = Tally(), Counter[int]()
-    progress.total = Holding.objects.count()
-    for project in Project.objects.order_by("pk"):
-        try:
-            _Pass(project, tally, doomed if dry_run else None, ignore_leases=ignore_leases).run(progress)
-        except Damaged as error:
-            tally.stopped[project.name] = error.facts["digest"]
-        except NotFound:  # The project was deleted meanwhile, and its holdings with it.
-            pass
-    _sweep(tally, progress, dry_run=dry_run)
-    tally.temporary_files, tally.temporary_bytes = current_store().clear_leftovers(dry_run=dry_run)
-    return tally
-
-
-class _Pass:
-    """One project's holdings, newest first. Only the marks below the current batch are kept in memory."""
-
-    def __init__(self, project: Project, tally: Tally, doomed: Counter[int] | None, *, ignore_leases: bool) -> None:
+    def __init__(
+        self, project: Project, tally: Tally, would_delete: Counter[int] | None, *, ignore_leases: bool
+    ) -> None:
         self._project = project
         self._tally = tally
-        self._doomed = doomed  # In a dry run, how many holdings of each shared object would go.
+        # Only in a dry run, and shared by all projects: by object id, how many of its holdings would have been deleted.
+        self._would_delete = would_delete
         self._now = 2**62 if ignore_leases else int(time.time())
         self._store = current_store()
-        self._marked: set[int] = set()
-        self._noted = Holding.objects.filter(project=project).aggregate(top=models.Max("pk"))["top"] or 0
+        self._marked: set[int] = set()  # The ids of holdings that a kept record needs, until their batch is done.
+        self._newest_seen = Holding.objects.filter(project=project).aggregate(newest=Max("pk"))["newest"] or 0
 
     def run(self, progress: Progress) -> None:
-        below = self._noted + 1
-        while batch := holdings_where(self._project, "h.id < %s ORDER BY h.id DESC LIMIT %s", below, BATCH):
-            if (garbage := self._unreached(batch)) and self._doomed is not None:
-                self._count(garbage, self._doomed)
-            elif garbage:
-                self._delete(garbage)
+        below = self._newest_seen + 1
+        while batch := _held_objects(self._project, "h.id < %s ORDER BY h.id DESC LIMIT %s", below, BATCH):
+            if garbage := self._unreached(batch):
+                if self._would_delete is None:
+                    self._delete(garbage)
+                else:
+                    self._count_as_deleted(garbage, self._would_delete)
             self._marked.difference_update(held.id for held in batch)
             below = batch[-1].id
             progress.advance(len(batch))
 
-    def _delete(self, garbage: list[Held]) -> None:
-        self._mark_from_newer()  # Most of this work need not keep writers waiting.
+    def _delete(self, garbage: list[HeldObject]) -> None:
+        """Delete those of `garbage` that are still unreached under the project's lock."""
+        self._mark_from_new_records()  # Once before the lock, so that little is left to do while writers wait.
         with transaction.atomic():
             lock_project(self._project)
-            self._mark_from_newer()
+            self._mark_from_new_records()
             ids = {held.id for held in garbage}
-            fresh = holdings_where(self._project, "h.id BETWEEN %s AND %s", min(ids), max(ids))
-            gone = self._unreached([held for held in fresh if held.id in ids])
-            sql.query_in("DELETE FROM cas_holding WHERE id IN ({})", [held.id for held in gone])
-        self._tally.holdings += len(gone)
+            # Read the rows again, since a lease may have been renewed.
+            current = _held_objects(self._project, "h.id BETWEEN %s AND %s", min(ids), max(ids))
+            deleted = self._unreached([held for held in current if held.id in ids])
+            sql.query_in(_DELETE_HOLDINGS, [held.id for held in deleted])
+        self._tally.holdings += len(deleted)
 
-    def _mark_from_newer(self) -> None:
-        for batch in records_after(self._project, self._noted):
-            self._mark({key_of(ref) for ref in self._dependencies(batch)})
-            self._noted = batch[-1].id
-
-    def _unreached(self, batch: list[Held]) -> list[Held]:
-        """Those of `batch` that no mark, root or lease keeps. What the others need is marked."""
-        rooted, rest, outside = _rooted([held.id for held in batch]), {key_of(held): held for held in batch}, set[Key]()
-        inside = set(rest)
-
-        def keep(pending: list[Key]) -> None:
-            while level := [rest.pop(key) for key in pending if key in rest]:
-                needed = set(map(key_of, self._dependencies(level)))
-                pending = list(needed & inside)
-                outside.update(needed - inside)
-
-        keep([key for key, held in rest.items() if held.id in rooted or held.id in self._marked])
-        leased = [key for key, held in rest.items() if held.leased_until > self._now]
-        self._tally.leased += len(leased)
-        keep(leased)
-        self._mark(outside)
-        return list(rest.values())
-
-    def _mark(self, keys: set[Key]) -> None:
-        rows = sql.query_in(_HOLDING_IDS, list({digest for _pool, digest, _is_record in keys}), self._project.pk)
-        self._marked.update(row[3] for row in rows if row[:3] in keys)
-
-    def _dependencies(self, batch: list[Held]) -> Iterator[Ref]:
-        records = [held for held in batch if held.is_record]
-        for held, content in zip(records, self._store.read_ahead([held.stored for held in records]), strict=True):
-            yield from self._links(held, content)
-
-    def _links(self, held: Held, content: bytes | None) -> list[Ref]:
-        try:
-            return record_headers.parse(content or self._store.read(held.stored)).dependencies
-        except (Damaged, msgspec.DecodeError) as error:
-            if not Holding.objects.filter(pk=held.id).exists():  # Another collector was here first.
-                return []
-            if isinstance(error, Damaged):
-                damage.DamageReporter().saw(error)
-            raise Damaged("OBJECT_DAMAGED", f"{held.digest} cannot be read.", digest=held.digest) from error
-
-    def _count(self, garbage: list[Held], doomed: Counter[int]) -> None:
-        counting = "SELECT object_id, COUNT(*) FROM cas_holding WHERE object_id IN ({}) GROUP BY object_id"
-        holders = dict(sql.query_in(counting, [held.object_id for held in garbage]))
+    def _count_as_deleted(self, garbage: list[HeldObject], would_delete: Counter[int]) -> None:
+        """An object would be freed once all its holdings, in whichever projects, would have been deleted."""
+        holding_counts = dict(sql.query_in(_COUNT_HOLDINGS, [held.object_id for held in garbage]))
         self._tally.holdings += len(garbage)
         for held in garbage:
-            doomed[held.object_id] += 1
-            if doomed[held.object_id] == holders.get(held.object_id):
-                del doomed[held.object_id]
+            would_delete[held.object_id] += 1
+            if would_delete[held.object_id] == holding_counts.get(held.object_id):
+                del would_delete[held.object_id]
                 self._tally.objects += 1
                 self._tally.bytes += held.size
 
+    def _unreached(self, batch: list[HeldObject]) -> list[HeldObject]:
+        """The holdings of `batch` that no mark, root or lease keeps. Marks what the kept ones need in older batches."""
+        unreached = {_key_of(held): held for held in batch}
+        in_batch = set(unreached)
+        needed_elsewhere: set[HoldingKey] = set()
 
-def _rooted(ids: list[int]) -> set[int]:
-    return {
-        row[0]
-        for root in root_fields()
-        for row in sql.query_in(
-            f'SELECT DISTINCT "{root.column}" FROM "{root.model._meta.db_table}" WHERE "{root.column}" IN ({{}})', ids
-        )
-    }
+        def keep_with_dependencies(keys: list[HoldingKey]) -> None:
+            while kept := [unreached.pop(key) for key in keys if key in unreached]:
+                needed = set(map(_key_of, self._dependencies(kept)))
+                keys = list(needed & in_batch)
+                needed_elsewhere.update(needed - in_batch)
+
+        rooted = _rooted_ids([held.id for held in batch])
+        keep_with_dependencies([key for key, held in unreached.items() if held.id in rooted or held.id in self._marked])
+        leased = [key for key, held in unreached.items() if held.leased_until > self._now]
+        self._tally.leased += len(leased)
+        keep_with_dependencies(leased)
+        self._mark(needed_elsewhere)
+        return list(unreached.values())
+
+    def _mark_from_new_records(self) -> None:
+        """Mark the dependencies of every record that has been admitted since the collection began."""
+        for batch in records_after(self._project, self._newest_seen):
+            self._mark({_key_of(ref) for ref in self._dependencies(batch)})
+            self._newest_seen = batch[-1].id
+
+    def _mark(self, keys: set[HoldingKey]) -> None:
+        rows = sql.query_in(_HOLDING_IDS, list({digest for _pool, digest, _is_record in keys}), self._project.pk)
+        self._marked.update(pk for pool, digest, is_record, pk in rows if (pool, digest, is_record) in keys)
+
+    def _dependencies(self, batch: list[HeldObject]) -> Iterator[Ref]:
+        records = [held for held in batch if held.is_record]
+        for held, content in zip(records, self._store.read_ahead([held.stored for held in records]), strict=True):
+            yield from self._dependencies_of(held, content)
+
+    def _dependencies_of(self, record: HeldObject, content: bytes | None) -> list[Ref]:
+        """Raises `Damaged` if the record cannot be read, since then any older holding might be needed."""
+        try:
+            return record_headers.parse(content or self._store.read(record.stored)).dependencies
+        except (Damaged, msgspec.DecodeError) as error:
+            if not Holding.objects.filter(pk=record.id).exists():  # Another collection has just deleted it.
+                return []
+            if isinstance(error, Damaged):
+                damage.DamageReporter().saw(error)
+            raise Damaged("OBJECT_DAMAGED", f"{record.digest} cannot be read.", digest=record.digest) from error
+
+
+def _held_objects(project: Project, condition: str, *params: Any) -> list[HeldObject]:
+    return list(map(HeldObject._make, sql.query(f"{_HELD_OBJECTS} AND {condition}", project.pk, *params)))
+
+
+def _key_of(item: Ref | HeldObject) -> HoldingKey:
+    return item.pool, item.digest, item.is_record
+
+
+def _rooted_ids(holding_ids: list[int]) -> set[int]:
+    rooted: set[int] = set()
+    for root in root_fields():
+        table, column = root.model._meta.db_table, root.column
+        rows = sql.query_in(f'SELECT DISTINCT "{column}" FROM "{table}" WHERE "{column}" IN ({{}})', holding_ids)
+        rooted.update(pk for (pk,) in rows)
+    return rooted
 
 
 def _sweep(tally: Tally, progress: Progress, *, dry_run: bool) -> None:
-    """Rows go before bytes, so that a crash between the two leaves no row without its bytes."""
-    store, after = current_store(), 0
-    while found := sql.query(
-        f"SELECT id, size FROM cas_object WHERE id > %s AND {_UNHELD} ORDER BY id LIMIT %s", after, BATCH
-    ):
-        after, sizes = found[-1][0], [size for _pk, size in found]
-        if not dry_run:
-            deleting = f"DELETE FROM cas_object WHERE {_UNHELD} AND id IN ({{}}) RETURNING pool, digest, size, key"
-            with store.sweeping():
-                with transaction.atomic():
-                    # Locked first: a DELETE that waited for a writer would not see the holding that it added.
-                    locked = sql.query_in(unlocked(_OBJECT_IDS), [pk for pk, _size in found])
-                    store.release(gone := sql.query_in(deleting, [pk for (pk,) in locked]))
-                store.remove(gone)
-            sizes = [size for _pool, _digest, size, _key in gone]
+    """The second phase."""
+    unheld = Object.objects.filter(~Exists(Holding.objects.filter(object=OuterRef("pk")))).order_by("pk")
+    after = 0
+    while size_by_id := dict(unheld.filter(pk__gt=after).values_list("pk", "size")[:BATCH]):
+        after = max(size_by_id)
+        sizes = list(size_by_id.values()) if dry_run else _delete_if_unheld(list(size_by_id))
         tally.objects += len(sizes)
         tally.bytes += sum(sizes)
         progress.advance()
+
+
+def _delete_if_unheld(object_ids: list[int]) -> list[int]:
+    """Returns the size of each deleted object. Rows go before bytes, so a crash leaves no row without its bytes."""
+    store = current_store()
+    with store.sweeping():
+        with transaction.atomic():
+            # Lock the rows first, and skip any that a writer has locked. On PostgreSQL, a DELETE that had to wait
+            # for a writer would not see the holding that the writer added.
+            locked = Object.objects.filter(pk__in=object_ids).select_for_update(skip_locked=True)
+            deleted = sql.query_in(_DELETE_UNHELD_OBJECTS, list(locked.values_list("pk", flat=True)))
+            store.release(deleted)
+        store.remove(deleted)
+    return [size for _pool, _digest, size, _key in deleted]

@@ -1,10 +1,14 @@
 """What damaged objects affect: runs, turns, file paths, artifact versions and other roots.
 
-There is no table of who depends on what. A project's records are read once, dependencies first and starting at the
-oldest damaged object, and each inherits a mask with a bit for every damaged object below it.
+No table says which records depend on an object. So we read a project's records once, dependencies first, starting at
+the oldest damaged object. A record is affected by all the damage that affects its dependencies. The roots whose records
+are affected then tell us what to name.
+
+Every later record of a long run may be affected by each of thousands of damaged objects. To keep that small and quick,
+a set of damaged objects is an integer, a `Mask`, whose bit N stands for the Nth of them. `a | b` is the union of two.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -16,13 +20,14 @@ from django.db.models import QuerySet
 from artifacts.models import Version
 from cas import record_headers
 from cas.blobs import Blob, shown
+from cas.db.batching import batches
 from cas.errors import Damaged, Error
 from cas.models import CorruptionReport, Holding, Project
 from cas.objects import current_store
 from cas.references import RECORD, Ref, make_ref
 from sciencediscovery.maintenance import collection
 from sciencediscovery.maintenance import scope as scopes
-from sciencediscovery.maintenance.collection import Held
+from sciencediscovery.maintenance.collection import HeldObject
 from sciencediscovery.protocol import from_row
 from sciencediscovery.protocol.maintenance import AffectedVersion, Damage, Impact
 from versioning import records
@@ -30,10 +35,10 @@ from versioning.models import LiveRef, RefEntry, Run
 from versioning.runs import queries
 from versioning.trees.nodes import Directory, File, entries_of
 
-_AT_ONCE = 2_000
-MOST_PATHS = 100
+MOST_PATHS = 100  # For each damaged object. A few trees that share subtrees can hold a vast number of paths.
 
-Address = tuple[str, str]
+Address = tuple[str, str]  # An object's pool and digest.
+Mask = int
 
 _RESTORE = "Then snapshot a folder that has the file, or run `sciencediscovery put FILE --pool {pool}` on a good copy."
 _NEXT_STEPS = {
@@ -53,16 +58,16 @@ def describe(reports: Sequence[CorruptionReport], scope: scopes.Scope) -> list[D
     """Each report with what it affects now, in the projects of `scope`."""
     impacts = defaultdict[Address, list[Impact]](list)
     addresses = [(report.pool, report.digest) for report in reports if not report.closed_at]
-    for start in range(0, len(addresses), _AT_ONCE):
-        part = addresses[start : start + _AT_ONCE]
-        holdings = Holding.objects.filter(object__digest__in=[digest for _pool, digest in part])
+    for batch in batches(addresses):
+        holdings = Holding.objects.filter(object__digest__in=[digest for _pool, digest in batch])
         for project in scopes.projects(scope).filter(pk__in=holdings.values("project")):
-            for address, impact in _Trace(project, part, holdings).impacts():
+            for address, impact in _ImpactFinder(project, batch, holdings).impacts():
                 impacts[address].append(impact)
     return [_damage(report, [] if report.closed_at else impacts[report.pool, report.digest]) for report in reports]
 
 
 def run_of_ref(name: str) -> str | None:
+    """The run that a ref belongs to, if any."""
     match name.split("/"):
         case ["trajectories" | "attempts" | "failures", run, _]:
             return unquote(run)
@@ -76,7 +81,7 @@ def _damage(report: CorruptionReport, impacts: list[Impact]) -> Damage:
     return from_row(
         report,
         Damage,
-        next_step=advice.format(pool=report.pool, hex=report.digest[7:], quarantine=quarantine),
+        next_step=advice.format(pool=report.pool, hex=report.digest.removeprefix("sha256:"), quarantine=quarantine),
         runs=[run for impact in impacts for run in impact.runs],
         turns={run: turns for impact in impacts for run, turns in impact.turns.items()},
         paths=sorted({path for impact in impacts for path in impact.paths}),
@@ -85,135 +90,163 @@ def _damage(report: CorruptionReport, impacts: list[Impact]) -> Damage:
     )
 
 
-class _Trace:
+class _ImpactFinder:
+    """Finds what the `damaged` objects affect in one project. `holdings` includes the project's holdings of them."""
+
     def __init__(self, project: Project, damaged: list[Address], holdings: QuerySet[Holding]) -> None:
         self._project = project
         self._store = current_store()
         self._damaged = damaged
-        self._bits = {address: 1 << index for index, address in enumerate(damaged)}
-        self._found = {address: Impact(project.name) for address in damaged}
-        self._below = dict(self._bits)  # The damage anywhere in a record's closure.
-        self._own = dict(self._bits)  # The same, but for what lies behind another step: earlier turns, subagents.
-        self._by_holding: dict[int, int] = {}
+        self._bit_of: dict[Address, Mask] = {address: 1 << index for index, address in enumerate(damaged)}
+        self._impacts = {address: Impact(project.name) for address in damaged}
+
+        # For each affected object, the damage anywhere in its closure.
+        self._in_closure = dict(self._bit_of)
+        # The same, without the damage that it reaches only through a step. For a step, that leaves the damage in its
+        # own turn, and not that in earlier turns or in subagents.
+        self._in_own_turn = dict(self._bit_of)
+        self._by_holding_id: dict[int, Mask] = {}  # As `_in_closure`, for looking up roots.
+
+        # These three hold only affected records. A workspace is a tree that something other than a tree depends on.
         self._steps: set[Address] = set()
-        self._trees: dict[Address, Held] = {}
+        self._trees: dict[Address, HeldObject] = {}
         self._workspaces: set[Address] = set()
-        self._held: set[Address] = set()
-        for pk, *address in holdings.filter(project=project).values_list("pk", "object__pool", "object__digest"):
-            if bit := self._bits.get((address[0], address[1])):
-                self._by_holding[pk] = bit
-                self._held.add((address[0], address[1]))
 
-    def impacts(self) -> Iterator[tuple[Address, Impact]]:
-        if self._held:
-            for batch in collection.records_after(self._project, min(self._by_holding) - 1):
-                for held, content in zip(batch, self._store.read_ahead([held.stored for held in batch]), strict=True):
-                    self._inherit(held, content)
-            self._name_runs()
-            self._name_paths()
-            self._name_other_roots()
-        return ((address, self._found[address]) for address in self._held)
+        self._damaged_here: set[Address] = set()
+        for pk, pool, digest in holdings.filter(project=project).values_list("pk", "object__pool", "object__digest"):
+            if bit := self._bit_of.get((pool, digest)):
+                self._by_holding_id[pk] = bit
+                self._damaged_here.add((pool, digest))
 
-    def _inherit(self, held: Held, content: bytes | None) -> None:
+    def impacts(self) -> list[tuple[Address, Impact]]:
+        """The impact of each damaged object that the project holds."""
+        if not self._damaged_here:
+            return []
+        oldest_damaged = min(self._by_holding_id)
+        for batch in collection.records_after(self._project, oldest_damaged - 1):
+            for held, content in zip(batch, self._store.read_ahead([held.stored for held in batch]), strict=True):
+                self._inherit_damage(held, content)
+        self._name_runs_and_refs()
+        self._name_paths()
+        self._name_versions()
+        self._count_other_roots()
+        return [(address, self._impacts[address]) for address in self._damaged_here]
+
+    def _inherit_damage(self, held: HeldObject, content: bytes | None) -> None:
+        """Work out a record's masks from those of its dependencies."""
         try:
             record = record_headers.parse(content or self._store.read(held.stored))
-        except (Damaged, msgspec.DecodeError):  # It has a report of its own.
+        except (Damaged, msgspec.DecodeError):  # This record is damaged too, which is for another report to say.
             return
         address = held.pool, held.digest
-        below = own = self._bits.get(address, 0)
+        in_closure = in_own_turn = self._bit_of.get(address, 0)
         for ref in record.dependencies:
-            if mask := self._below.get(dependency := (ref.pool, ref.digest)):
-                below |= mask
-                own |= 0 if dependency in self._steps else self._own[dependency]
-                if dependency in self._trees and not record.is_tree:
-                    self._workspaces.add(dependency)
-        if below:
-            self._below[address], self._own[address], self._by_holding[held.id] = below, own, below
-            if record.is_tree:
-                self._trees[address] = held
-            elif record.kind == "TrajectoryStep":
-                self._steps.add(address)
+            dependency = ref.pool, ref.digest
+            if dependency not in self._in_closure:
+                continue
+            in_closure |= self._in_closure[dependency]
+            if dependency not in self._steps:
+                in_own_turn |= self._in_own_turn[dependency]
+            if dependency in self._trees and not record.is_tree:
+                self._workspaces.add(dependency)
+        if not in_closure:
+            return
+        self._in_closure[address] = self._by_holding_id[held.id] = in_closure
+        self._in_own_turn[address] = in_own_turn
+        if record.is_tree:
+            self._trees[address] = held
+        elif record.kind == "TrajectoryStep":
+            self._steps.add(address)
 
-    def _each(self, mask: int) -> Iterator[Impact]:
-        while mask:
-            yield self._found[self._damaged[(lowest := mask & -mask).bit_length() - 1]]
-            mask ^= lowest
-
-    def _rows(self, rows: QuerySet[Any], holding: str, *fields: str) -> Iterator[tuple[Any, ...]]:
-        """The mask and `fields` of those root rows whose holding is affected."""
-        ids = list(self._by_holding)
-        for start in range(0, len(ids), _AT_ONCE):
-            for pk, *values in rows.filter(**{f"{holding}__in": ids[start : start + _AT_ONCE]}).values_list(
-                holding, *fields
-            ):
-                yield self._by_holding[pk], *values
-
-    def _name_runs(self) -> None:
-        by_run, by_ref = defaultdict[str, int](int), defaultdict[str, int](int)
-        for mask, name in self._rows(RefEntry.objects.all(), "holding", "name"):
+    def _name_runs_and_refs(self) -> None:
+        by_run, by_ref = defaultdict[str, Mask](int), defaultdict[str, Mask](int)
+        for mask, name in self._affected_rows(RefEntry.objects.all(), "holding", "name"):
             if owner := run_of_ref(name):
                 by_run[owner] |= mask
             else:
                 by_ref[name] |= mask
         for name, mask in sorted(by_ref.items()):
-            for impact in self._each(mask):
-                impact.refs.append(name)
+            for address in self._addresses_in(mask):
+                self._impacts[address].refs.append(name)
         for run in queries.runs_of(self._project).order_by("pk").iterator():
-            # An adopted run has no head ref of its own.
-            if mask := by_run[run.name] | self._mask(run.start) | self._mask(run.head):
-                self._name_turns(run, mask)
+            # An adopted run has no head ref of its own, so look at its row as well as its refs.
+            if mask := by_run[run.name] | self._damage_under(run.start) | self._damage_under(run.head):
+                self._name_run(run, mask)
 
-    def _mask(self, ref: Ref | None) -> int:
-        return self._below.get((ref.pool, ref.digest), 0) if ref else 0
-
-    def _name_turns(self, run: Run, mask: int) -> None:
+    def _name_run(self, run: Run, in_run: Mask) -> None:
         for turn, step in queries.turns_of(run).values_list("turn", "step"):
-            mask |= (own := self._own.get((step.pool, step.digest), 0))  # A lost step hides those before it.
-            for impact in self._each(own):
-                impact.turns.setdefault(run.name, []).append(turn)
-        for impact in self._each(mask):
-            impact.runs.append(run.name)
+            in_turn = self._in_own_turn.get((step.pool, step.digest), 0)
+            in_run |= in_turn  # If a later step is unreadable, the head has not inherited this turn's damage.
+            for address in self._addresses_in(in_turn):
+                self._impacts[address].turns.setdefault(run.name, []).append(turn)
+        for address in self._addresses_in(in_run):
+            self._impacts[address].runs.append(run.name)
 
     def _name_paths(self) -> None:
+        """Walk down from each affected workspace, through affected trees only."""
         pending = [(b"", tree) for tree in self._workspaces]
-        seen, full = (
-            set(pending),
-            0,
-        )  # A mask of those that have all the paths they may: trees can expand without bound.
+        seen = set(pending)
+        wanted: Mask = (1 << len(self._damaged)) - 1  # The damaged objects that have fewer than MOST_PATHS paths.
         while pending:
             prefix, tree = pending.pop()
-            for name, address in self._children(self._trees[tree]) if self._below[tree] & ~full else ():
-                if (bit := self._bits.get(address, 0)) & ~full:
-                    if (path := shown(prefix + name)) not in (paths := self._found[address].paths):
+            if not self._in_closure[tree] & wanted:
+                continue
+            for name, address in self._children(self._trees[tree]):
+                bit = self._bit_of.get(address, 0)
+                if bit & wanted:
+                    path, paths = shown(prefix + name), self._impacts[address].paths
+                    if path not in paths:
                         paths.append(path)
-                    full |= bit if len(paths) == MOST_PATHS else 0
-                if address in self._trees and (deeper := (prefix + name + b"/", address)) not in seen:
-                    seen.add(deeper)
-                    pending.append(deeper)
-        for impact in self._found.values():
+                    if len(paths) == MOST_PATHS:
+                        wanted &= ~bit
+                if address in self._trees:
+                    subtree = prefix + name + b"/", address
+                    if subtree not in seen:
+                        seen.add(subtree)
+                        pending.append(subtree)
+        for impact in self._impacts.values():
             impact.paths.sort()
 
-    def _children(self, tree: Held) -> Iterator[tuple[bytes, Address]]:
+    def _children(self, tree: HeldObject) -> Iterator[tuple[bytes, Address]]:
+        """The name and address of each file and folder in a tree. An unreadable tree has none."""
         with suppress(Error):
-            blob = Blob(make_ref(*tree.stored[:3], RECORD), self._store.read(tree.stored))
+            blob = Blob(make_ref(tree.pool, tree.digest, tree.size, RECORD), self._store.read(tree.stored))
             for name, entry in entries_of(records.decode(blob)).items():
                 if isinstance(entry, File | Directory):
                     ref = entry.content if isinstance(entry, File) else entry.tree
                     yield name, (ref.pool, ref.digest)
 
-    def _name_other_roots(self) -> None:
-        for mask, *version in self._rows(
-            Version.objects.all(), "holding", "artifact__uid", "artifact__name", "number", "uid"
-        ):
-            for impact in self._each(mask):
-                impact.versions.append(AffectedVersion(*version))
+    def _name_versions(self) -> None:
+        fields = "artifact__uid", "artifact__name", "number", "uid"
+        for mask, *version in self._affected_rows(Version.objects.all(), "holding", *fields):
+            for address in self._addresses_in(mask):
+                self._impacts[address].versions.append(AffectedVersion(*version))
+
+    def _count_other_roots(self) -> None:
+        """Pins, evaluations, checkpoints and so on are only counted."""
         for root in collection.root_fields():
-            if root.model not in (RefEntry, LiveRef, Version):
-                counts = defaultdict[int, int](int)
-                for (mask,) in self._rows(root.model._default_manager.all(), root.name):  # noqa: SLF001
-                    for impact in self._each(mask):
-                        counts[id(impact)] += 1
-                for impact in self._found.values():
-                    if count := counts[id(impact)]:
-                        name = root.model._meta.verbose_name if count == 1 else root.model._meta.verbose_name_plural
-                        impact.others.append(f"{count:,} {name}")
+            if root.model in (RefEntry, LiveRef, Version):
+                continue
+            counts = Counter[Address]()
+            for (mask,) in self._affected_rows(QuerySet(root.model), root.name):
+                counts.update(self._addresses_in(mask))
+            for address, count in counts.items():
+                name = root.model._meta.verbose_name if count == 1 else root.model._meta.verbose_name_plural
+                self._impacts[address].others.append(f"{count:,} {name}")
+
+    def _affected_rows(self, roots: QuerySet[Any], holding_field: str, *fields: str) -> Iterator[tuple[Any, ...]]:
+        """For each row of `roots` whose holding is affected, that holding's mask and then the row's `fields`."""
+        for holding_ids in batches(self._by_holding_id):
+            for pk, *values in roots.filter(**{f"{holding_field}__in": holding_ids}).values_list(
+                holding_field, *fields
+            ):
+                yield self._by_holding_id[pk], *values
+
+    def _damage_under(self, ref: Ref | None) -> Mask:
+        return self._in_closure.get((ref.pool, ref.digest), 0) if ref else 0
+
+    def _addresses_in(self, mask: Mask) -> Iterator[Address]:
+        while mask:
+            highest = mask.bit_length() - 1
+            yield self._damaged[highest]
+            mask -= 1 << highest

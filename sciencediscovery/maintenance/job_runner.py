@@ -34,7 +34,7 @@ _OUTAGES = ("DATABASE_UNAVAILABLE", "BUCKET_UNAVAILABLE")
 def start_verify(
     project: Project | None, *, run: str | None, artifact: str | None, quick: bool, by: str, key: str | None
 ) -> Job:
-    """A full verify of the whole store or project has no options, which is how it is found again."""
+    """Queue a verify. A full one has empty options, which is how `schedule_verify` and `usage.health` find it."""
     options: dict[str, object] = {"quick": True} if quick else {}
     if run is not None or artifact is not None:
         if project is None or (run is not None and artifact is not None):
@@ -47,11 +47,12 @@ def start_verify(
 
 
 def schedule_verify(every: timedelta) -> None:
-    """Queue a full verify if none has been started for that long. Of many workers that ask at once, one does."""
+    """Queue a full verify if none has been started for that long. Workers that ask at once share one job."""
     last = Job.objects.filter(kind=Job.Kind.VERIFY, project=None, options={}).defer("result").order_by("pk").last()
-    if (last or Project.objects.earliest("created_at")).created_at + every <= timezone.now() and not (
-        last and last.status in jobs.ACTIVE
-    ):
+    if last and last.status in jobs.ACTIVE:
+        return
+    since = last.created_at if last else Project.objects.earliest("created_at").created_at
+    if since + every <= timezone.now():
         jobs.submit(Job.Kind.VERIFY, None, {}, by="schedule", key=f"after {last.pk if last else 0}")
 
 
@@ -62,14 +63,14 @@ def perform_one(number: int, watcher: Callable[[int, int], None] | None) -> bool
 def perform_next(
     among: QuerySet[Job], shutdown: threading.Event, watcher: Callable[[int, int], None] | None = None
 ) -> bool:
-    """Claim a job and see it through. Returns whether there was one."""
+    """Claim a job and perform it. Returns whether there was one."""
     if not (job := jobs.claim(among)):
         return False
     logger.info("Starting %s, attempt %s.", job, job.attempts)
     attempt = jobs.Attempt(job, shutdown)
     try:
         with store_errors(), attempt.beating(watcher):
-            result = (_verify if job.kind == Job.Kind.VERIFY else _collect)(job, attempt.progress)
+            result = _perform(job, attempt.progress)
     except jobs.Stopped:
         attempt.hand_back()
     except Error as error:
@@ -84,6 +85,12 @@ def perform_next(
         attempt.succeed(msgspec.to_builtins(result))
     logger.info("Leaving %s after %s objects.", job, attempt.progress.position[0])
     return True
+
+
+def _perform(job: Job, progress: Progress) -> Verified | Collected:
+    if job.kind == Job.Kind.VERIFY:
+        return _verify(job, progress)
+    return _collect(job, progress)
 
 
 def _verify(job: Job, progress: Progress) -> Verified:
@@ -104,7 +111,10 @@ def _verify(job: Job, progress: Progress) -> Verified:
 
 
 def _run_roots(project: Project, name: str) -> list[int]:
-    """Its refs, its turns (which an adopted run has no refs for), and what was published or scored in it."""
+    """The holding ids of a run's refs, artifact versions, audit records, evaluations and steps.
+
+    The steps are listed because an adopted run has no ref that reaches them.
+    """
     run = queries.get_run(project, name)
     tables: list[QuerySet[Any]] = [
         *(RefEntry.objects.filter(refs.named_under(prefix), project=project) for prefix in refnames.run_prefixes(name)),
@@ -120,7 +130,7 @@ def _collect(job: Job, progress: Progress) -> Collected:
     facts = asdict(collection.collect(progress, **job.options))
     damage.close_collected()
     if facts["holdings"] and not job.options.get("dry_run"):
-        fulltext.compact()  # The words of deleted runs go too.
+        fulltext.compact()  # Also free the space that deleted runs took in the search index.
     if stopped := facts.pop("stopped"):
         places = ", ".join(f"{digest} in project {name}" for name, digest in list(stopped.items())[:10])
         raise Damaged(

@@ -3,10 +3,9 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from django.db.models import Count, Exists, OuterRef, Sum
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 
 from cas import damage
-from cas.db import sql
 from cas.errors import Damaged, Invalid, NotFound
 from cas.jobs import ACTIVE
 from cas.models import Holding, Job, Object, Project
@@ -19,14 +18,6 @@ from versioning.models import Turn
 from versioning.trees.nodes import Directory, File
 from versioning.trees.reader import TreeReader
 
-_BY_PROJECT = """\
-SELECT h.project_id, o.pool, COUNT(*), CAST(SUM(o.size) AS BIGINT)
-FROM cas_holding h JOIN cas_object o ON o.id = h.object_id
-WHERE h.project_id IN ({}) AND (NOT h.is_record OR NOT EXISTS (
-    SELECT 1 FROM cas_holding b WHERE b.object_id = h.object_id AND b.project_id = h.project_id AND NOT b.is_record))
-GROUP BY h.project_id, o.pool
-"""
-
 
 class Health(NamedTuple):
     damaged: int
@@ -37,10 +28,10 @@ class Health(NamedTuple):
 def health(scope: Scope) -> Health:
     """`last_verify` is the latest full one that covered the whole store, or a whole project of the scope."""
     full = Job.objects.filter(kind=Job.Kind.VERIFY, status=Job.Status.SUCCEEDED, options={})
-    covering = (
-        full.filter(project=None) if scope is None else full.filter(project=None) | full.filter(project__in=scope)
-    )
-    last = covering.defer("result").order_by("-finished_at").first()
+    covers_scope = Q(project=None)
+    if scope is not None:
+        covers_scope |= Q(project__in=scope)
+    last = full.filter(covers_scope).defer("result").order_by("-finished_at").first()
     return Health(damage.unresolved(scope).count(), last, scopes.jobs(scope).filter(status__in=ACTIVE).count())
 
 
@@ -48,17 +39,32 @@ def pools(scope: Scope = None) -> list[PoolSize]:
     found = Object.objects.all()
     if scope is not None:
         found = found.filter(Exists(Holding.objects.filter(object=OuterRef("pk"), project__in=scope)))
-    return _every_pool({row[0]: row[1:] for row in found.values_list("pool").annotate(Count("pk"), Sum("size"))})
+    rows = found.values_list("pool").annotate(Count("pk"), Sum("size"))
+    return _every_pool({pool: (count, size) for pool, count, size in rows})
 
 
 def storage(scope: Scope) -> Storage:
-    names = dict(scopes.projects(scope).values_list("pk", "name"))
+    projects = scopes.projects(scope)
+    held = _held_by_project(projects)
+    sizes = []
+    for pk, name in projects.values_list("pk", "name"):
+        by_pool = _every_pool(held[pk])
+        sizes.append(ProjectSize(name, by_pool, _total(by_pool)))
+    stored = pools(scope)
+    saved_by_sharing = sum(size.bytes for size in sizes) - _total(pools(projects))
+    return Storage(stored, sizes, _total(stored), max(0, saved_by_sharing))
+
+
+def _held_by_project(projects: QuerySet[Project]) -> dict[int, dict[str, tuple[int, int]]]:
+    """For each project's id and each pool, the number of objects that the project holds and their bytes."""
+    # A project may hold one object both as bytes and as a record. It counts once.
+    held_as_bytes = Holding.objects.filter(object=OuterRef("object"), project=OuterRef("project"), is_record=False)
+    counted = Holding.objects.filter(Q(is_record=False) | ~Exists(held_as_bytes), project__in=projects)
+    rows = counted.values_list("project", "object__pool").annotate(count=Count("*"), size=Sum("object__size"))
     held = defaultdict[int, dict[str, tuple[int, int]]](dict)
-    for project_id, pool, count, size in sql.query_in(_BY_PROJECT, list(names)):
-        held[project_id][pool] = count, int(size)
-    sizes = [ProjectSize(name, found := _every_pool(held[pk]), _total(found)) for pk, name in names.items()]
-    stored, distinct = pools(scope), _total(pools(scopes.projects(scope)))
-    return Storage(stored, sizes, _total(stored), max(0, sum(size.bytes for size in sizes) - distinct))
+    for project_id, pool, count, size in rows:
+        held[project_id][pool] = count, size
+    return held
 
 
 class Copies(NamedTuple):
@@ -68,34 +74,38 @@ class Copies(NamedTuple):
 
 
 def workspace_copies(project: Project, most_entries: int = 200_000) -> Copies:
-    """What the workspaces of the latest turns would take as a copy each, and what their distinct files do take.
+    """The bytes that the latest turns' workspaces would take as full copies, and that their distinct files do take.
 
-    It goes back for as long as `most_entries` directory entries last, so that its cost has a bound.
+    To bound its cost, it stops going back once it has read `most_entries` directory entries.
     """
-    reader, totals, files = TreeReader(ProjectObjects(project)), dict[Ref, int](), set[Ref]()
+    reader = TreeReader(ProjectObjects(project))
+    tree_bytes: dict[Ref, int] = {}
+    distinct_files: set[Ref] = set()
     turns = as_copies = 0
-    for workspace in (
-        Turn.objects.filter(run__project=project).order_by("-pk").values_list("workspace", flat=True)[:5_000]
-    ):
+    newest_first = Turn.objects.filter(run__project=project).order_by("-pk")
+    for workspace in newest_first.values_list("workspace", flat=True)[:5_000]:
         pending = [workspace]
         while pending:
-            if (tree := pending.pop()) in totals:
+            tree = pending.pop()
+            if tree in tree_bytes:
                 continue
             try:
-                entries = reader.entries(tree).values()
-            except (Damaged, Invalid, NotFound):  # Damage has its own page.
-                entries = {}.values()
-            below = [entry.tree for entry in entries if isinstance(entry, Directory)]
-            if unknown := [child for child in below if child not in totals]:
-                pending += [tree, *unknown]
+                entries = list(reader.entries(tree).values())
+            except (Damaged, Invalid, NotFound):  # Damage is reported on a page of its own.
+                entries = []
+            subtrees = [entry.tree for entry in entries if isinstance(entry, Directory)]
+            if unmeasured := [subtree for subtree in subtrees if subtree not in tree_bytes]:
+                pending += [tree, *unmeasured]  # Come back to this tree after its subtrees.
                 continue
-            files.update(contents := [entry.content for entry in entries if isinstance(entry, File)])
-            totals[tree] = sum(content.size for content in contents) + sum(totals[child] for child in below)
-            most_entries -= len(entries) + 10
-        turns, as_copies = turns + 1, as_copies + totals[workspace]
+            files = [entry.content for entry in entries if isinstance(entry, File)]
+            distinct_files.update(files)
+            tree_bytes[tree] = sum(file.size for file in files) + sum(tree_bytes[subtree] for subtree in subtrees)
+            most_entries -= len(entries) + 10  # Reading a tree has a cost even if it is empty.
+        turns += 1
+        as_copies += tree_bytes[workspace]
         if most_entries < 0:
             break
-    return Copies(turns, as_copies, sum(content.size for content in files))
+    return Copies(turns, as_copies, sum(file.size for file in distinct_files))
 
 
 def _every_pool(found: dict[str, tuple[int, int]]) -> list[PoolSize]:

@@ -216,15 +216,15 @@ def test_collection_takes_nothing_that_was_adopted(adopted, original, expected):
 def test_a_collector_between_any_two_batches_takes_nothing(original, expected, monkeypatch):
     from sciencediscovery.maintenance.adoption import objects
 
-    before, project, flush = object_files(original), sd.connect(original), objects.Claims.flush
+    before, project, flush = object_files(original), sd.connect(original), objects.ObjectAdopter.flush
     collected = []
 
-    def flush_and_collect(claims):
-        flush(claims)
+    def flush_and_collect(adopter):
+        flush(adopter)
         collected.append(project.gc(ignore_leases=True).objects)
 
     monkeypatch.setattr(objects, "_AT_ONCE", 7)
-    monkeypatch.setattr(objects.Claims, "flush", flush_and_collect)
+    monkeypatch.setattr(objects.ObjectAdopter, "flush", flush_and_collect)
     assert not adopt(project).damaged
     assert len(collected) > 20 and not any(collected)
     assert before.items() <= object_files(original).items()

@@ -162,13 +162,13 @@ def test_what_is_cited_between_marking_and_deleting_stays(local, monkeypatch, by
 
     local.unpin(leaf := local.put("leaf"))
     local.unpin(orphan := local.put_record("K", 1, [leaf]))
-    delete = collection._Pass._delete
+    delete = collection._ProjectCollector._delete
 
     def cite_first(self, garbage):
         local.put_record("K", 2, [orphan]) if by == "a new record" else local.pin(orphan)
         delete(self, garbage)
 
-    monkeypatch.setattr(collection._Pass, "_delete", cite_first)
+    monkeypatch.setattr(collection._ProjectCollector, "_delete", cite_first)
     assert local.gc(ignore_leases=True).objects == 0
     assert local.validate_closure(orphan).count == 2
 

@@ -1,17 +1,17 @@
-"""Giving the original's files their rows, and its refs ours.
+"""Adding rows for the original system's files, and copying its refs into our tables.
 
-A file without a row is never collected, and one with a row needs a root. So every transaction here
-roots all that it admits: these are the only copies, and the collector may be running.
+A file without a row is never collected, but one with a row is collected unless it has a root. These files are the only
+copies, and a collection may be running, so every transaction here gives a root to all that it admits.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import islice
 
 from cas import holdings
 from cas.blobs import Blob, FileContent
 from cas.db import sql
+from cas.db.batching import batches
 from cas.errors import Error
 from cas.local.files import legacy_files, pool_files
 from cas.local.store import LocalStore
@@ -25,28 +25,32 @@ from versioning.admission import writing
 from versioning.records.traversal import Trail, dependencies_first
 
 _AT_ONCE = 2_000
+# This runs for every move of every ref. Through the ORM, an adoption takes a third longer, and a repeat twice as long.
 _TIMES_MOVED = "SELECT count(*) FROM versioning_refentry WHERE holding_id = %s AND name = %s"
 
 
-class Claims:
+class ObjectAdopter:
+    """Queues objects and moves of refs, and commits them in batches."""
+
     def __init__(self, project: Project, store: LocalStore, report: Adopted) -> None:
         self._project, self._store, self._report = project, store, report
         self._seen = Trail()
-        self._faulty: set[str] = set()
+        self._reported_digests: set[str] = set()
         self._blobs: list[Blob] = []
-        self._weight = 0
+        self._queued_work = 0  # One for each queued object, and one for every eight of its dependencies.
         self._moves: list[Move] = []
-        self._props: dict[Ref, int] = {}  # Pins of ours, until the record that needs them is admitted.
+        # The holding id of each object that is pinned only until the record that depends on it is admitted.
+        self._temporary_pins: dict[Ref, int] = {}
 
-    def take(self, move: Move) -> None:
-        """Check a ref's closure, and queue it with the ref."""
-        if move.was_adopted and not self._is_recorded(move):
+    def add(self, move: Move) -> None:
+        """Check the closure of the move's target, and queue its objects and then the move."""
+        if move.was_adopted and not self._is_recorded(move):  # Its ref has been deleted since.
             return
         for ref, dependencies in dependencies_first([move.target], self._check, self._seen.add):
-            if self._weight >= _AT_ONCE:
+            if self._queued_work >= _AT_ONCE:
                 self.flush()
             self._blobs.append(Blob(ref, b"", dependencies))
-            self._weight += 1 + len(dependencies) // 8
+            self._queued_work += 1 + len(dependencies) // 8
         self._moves.append(move)
         if len(self._moves) >= _AT_ONCE:
             self.flush()
@@ -55,31 +59,23 @@ class Claims:
         with writing(self._project) as write, _despite_quarantine():
             ids = holdings.admit(self._project, self._blobs)
             self._record_moves(write)
-            needed = {ref for blob in self._blobs for ref in blob.dependencies} | {move.target for move in self._moves}
-            spent = [self._props.pop(ref) for ref in needed if ref in self._props]
-            sql.query_in("DELETE FROM cas_pin WHERE holding_id IN ({})", spent)
-            loose = {blob.ref: ids[blob.ref] for blob in self._blobs if blob.ref not in needed}
-            pinned = set(Pin.objects.filter(pk__in=loose.values()).values_list("pk", flat=True))
-            self._props |= {ref: holding for ref, holding in loose.items() if holding not in pinned}
-            holdings.pin(loose.values())
-            # A record that was damaged last time is older than what it turns out to need, which the collector forbids.
-            holdings.pin(ids[ref] for blob in self._blobs for ref in blob.dependencies if ids[ref] > ids[blob.ref])
-        self._blobs, self._moves, self._weight = [], [], 0
+            self._update_pins(ids)
+        self._blobs, self._moves, self._queued_work = [], [], 0
 
     def pin_unreached(self) -> None:
-        """The original keeps other roots in files that we do not read, so anything may be needed."""
-        for files in _batches(pool_files(self._store)):
+        """Pin every file that no ref reaches. The original system keeps other roots, in files that we do not read."""
+        for files in batches(pool_files(self._store), _AT_ONCE):
             intact = [ref for ref in _without_rows(files) if self._is_intact(ref, self._store.path(ref))]
             if intact:
                 with writing(self._project):
-                    # Asked again under the lock: a writer may have been about to commit it, or a sweep to unlink it.
+                    # Check again under the lock. A writer may have added a file's row, or a collection removed it.
                     found = [Blob(ref, b"") for ref in _without_rows(intact) if os.path.exists(self._store.path(ref))]
                     holdings.pin(holdings.admit(self._project, found).values())
                 self._report.pinned += len(found)
 
     def pin_legacy(self) -> None:
         """Copy each legacy object into the state pool, where references can name it."""
-        for files in _batches(legacy_files(self._store)):
+        for files in batches(legacy_files(self._store), _AT_ONCE):
             held = holdings.held(self._project, files)
             paths = {ref: self._store.legacy_path(ref.hex) for ref in files if ref not in held}
             new = [Blob(ref, FileContent(path, ref.size)) for ref, path in paths.items() if self._is_intact(ref, path)]
@@ -90,8 +86,32 @@ class Claims:
     def close(self) -> None:
         self._seen.close()
 
+    def _update_pins(self, holding_ids: dict[Ref, int]) -> None:
+        """Pin the queued objects that nothing reaches yet, and unpin the earlier ones that this batch reaches."""
+        reached = {ref for blob in self._blobs for ref in blob.dependencies} | {move.target for move in self._moves}
+        needless = [self._temporary_pins.pop(ref) for ref in reached if ref in self._temporary_pins]
+        for batch in batches(needless):
+            Pin.objects.filter(pk__in=batch).delete()
+
+        unreached = {blob.ref: holding_ids[blob.ref] for blob in self._blobs if blob.ref not in reached}
+        already_pinned = set(Pin.objects.filter(pk__in=unreached.values()).values_list("pk", flat=True))
+        self._temporary_pins |= {ref: pk for ref, pk in unreached.items() if pk not in already_pinned}
+        holdings.pin(unreached.values())
+
+        # Collection assumes that a record's dependencies have lower holding ids than the record. That is untrue of
+        # a record which an earlier adoption admitted while it was damaged, so its dependencies stay pinned.
+        holdings.pin(
+            holding_ids[dependency]
+            for blob in self._blobs
+            for dependency in blob.dependencies
+            if holding_ids[dependency] > holding_ids[blob.ref]
+        )
+
     def _check(self, ref: Ref) -> Sequence[Ref]:
-        """A damaged object is admitted all the same. The rest of its run stays readable, and `verify` can name it."""
+        """Re-hash an object, and return its dependencies.
+
+        A damaged object is still admitted, so that the rest of its run stays readable and `verify` can name it.
+        """
         self._report.objects += 1
         try:
             blob = self._store.open(ref, self._store.path(ref))
@@ -99,7 +119,7 @@ class Claims:
                 return records.decode(blob).dependencies
             blob.drain()
         except Error as error:
-            self._note(ref, error)
+            self._report_damage(ref, error)
         return ()
 
     def _is_intact(self, ref: Ref, path: str) -> bool:
@@ -107,13 +127,13 @@ class Claims:
             self._store.open(ref, path).drain()
         except Error as error:
             if os.path.exists(path):
-                self._note(ref, error)
+                self._report_damage(ref, error)
             return False
         return True
 
-    def _note(self, ref: Ref, error: Error) -> None:
-        if ref.digest not in self._faulty:
-            self._faulty.add(ref.digest)
+    def _report_damage(self, ref: Ref, error: Error) -> None:
+        if ref.digest not in self._reported_digests:
+            self._reported_digests.add(ref.digest)
             self._report.damaged.append(Fault(ref.digest, error.code, error.message))
 
     def _record_moves(self, write: Write) -> None:
@@ -124,24 +144,23 @@ class Claims:
 
     def _is_recorded(self, move: Move) -> bool:
         holding = holdings.held(self._project, [move.target]).get(move.target)
-        return bool(holding) and sql.query(_TIMES_MOVED, holding, move.name)[0][0] >= move.occurrence
+        if holding is None:
+            return False
+        times_moved: int = sql.query(_TIMES_MOVED, holding, move.name)[0][0]
+        return times_moved >= move.occurrence
 
 
 @contextmanager
 def _despite_quarantine() -> Iterator[None]:
-    """Let records cite quarantined objects, which stay quarantined."""
-    lost = list(Object.objects.filter(state=Object.State.QUARANTINED).values_list("pk", flat=True))
-    sql.query_in("UPDATE cas_object SET state = 'stored' WHERE id IN ({})", lost)
+    """Let records cite quarantined objects, by marking those as stored until just before the transaction commits."""
+    quarantined = list(Object.objects.filter(state=Object.State.QUARANTINED).values_list("pk", flat=True))
+    for batch in batches(quarantined):
+        Object.objects.filter(pk__in=batch).update(state=Object.State.STORED)
     yield
-    sql.query_in("UPDATE cas_object SET state = 'quarantined' WHERE id IN ({})", lost)
+    for batch in batches(quarantined):
+        Object.objects.filter(pk__in=batch).update(state=Object.State.QUARANTINED)
 
 
 def _without_rows(files: list[Ref]) -> list[Ref]:
-    known = set(sql.query_in("SELECT pool, digest FROM cas_object WHERE digest IN ({})", [ref.digest for ref in files]))
+    known = set(Object.objects.filter(digest__in=[ref.digest for ref in files]).values_list("pool", "digest"))
     return [ref for ref in files if (ref.pool, ref.digest) not in known]
-
-
-def _batches(files: Iterable[Ref]) -> Iterator[list[Ref]]:
-    rest = iter(files)
-    while batch := list(islice(rest, _AT_ONCE)):
-        yield batch

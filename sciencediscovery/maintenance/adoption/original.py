@@ -13,7 +13,8 @@ from cas.local.store import LocalStore
 from cas.references import Ref, StateRef
 from sciencediscovery.maintenance.adoption.report import Adopted, Fault
 
-# The id of the last history row that a finished adoption saw. It tells a new row from one whose ref was deleted since.
+# This file holds the id of the last history row that a finished adoption saw. If we have no entry for a row up to that
+# id, a user has deleted its ref, and it must not be adopted again.
 WATERMARK = "adopted-up-to"
 
 _HISTORY = "SELECT id, name, target, row_number() OVER (PARTITION BY name, target ORDER BY id) FROM history_refs"
@@ -24,14 +25,16 @@ WHERE NOT EXISTS (SELECT 1 FROM history_refs WHERE name = live.name AND target =
 
 
 class Move(NamedTuple):
-    number: int
+    """One move of one of the original system's refs."""
+
+    number: int  # The id of its history row.
     name: str
     target: StateRef
     occurrence: int  # 2 for the second time that this name had this target.
     was_adopted: bool
 
 
-class Original:
+class OriginalStore:
     def __init__(self, store: LocalStore) -> None:
         self._store = store
         self._database = sqlite3.connect(f"{(store.root / 'refs.sqlite').as_uri()}?mode=ro", uri=True, timeout=60)
@@ -42,8 +45,10 @@ class Original:
         self.adopted_up_to = int(watermark.read_text()) if watermark.exists() else 0
 
     def moves(self, report: Adopted) -> Iterator[Move]:
-        """Oldest first."""
-        for query in (f"{_HISTORY} ORDER BY id", _WITHOUT_HISTORY) if self.has_refs else ():
+        """Oldest first. A move whose target cannot be parsed is added to `report` instead."""
+        if not self.has_refs:
+            return
+        for query in (f"{_HISTORY} ORDER BY id", _WITHOUT_HISTORY):
             for number, name, text, occurrence in self._database.execute(query):
                 try:
                     target = msgspec.json.decode(text, type=StateRef)
@@ -62,5 +67,5 @@ class Original:
         self._database.close()
 
     def written_at(self, ref: Ref) -> datetime:
-        """The original keeps no times, so those of its files stand in."""
+        """The original system records no times, so we use the time at which the object's file was written."""
         return datetime.fromtimestamp(os.path.getmtime(self._store.path(ref)), UTC)

@@ -1,4 +1,4 @@
-"""Finding runs in the original's chains, where all of an agent's runs follow each other under one head."""
+"""Finding runs in the original system's steps. It chains all of an agent's runs together, under one head."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -8,7 +8,7 @@ from cas.errors import Conflict, Damaged, Invalid, NotFound, TooLarge
 from cas.models import Project
 from cas.objects import ProjectObjects
 from cas.references import StateRef
-from sciencediscovery.maintenance.adoption.original import Original
+from sciencediscovery.maintenance.adoption.original import OriginalStore
 from sciencediscovery.maintenance.adoption.report import Adopted, Fault
 from versioning import records, refnames, refs
 from versioning.admission import writing
@@ -18,13 +18,13 @@ from versioning.records import kinds
 from versioning.runs import commits, queries, rebuilding, summaries
 
 
-def index_runs(project: Project, original: Original, report: Adopted, progress: Callable[[str], None]) -> None:
+def index_runs(project: Project, original: OriginalStore, report: Adopted, progress: Callable[[str], None]) -> None:
     source = ProjectObjects(project)
     steps: dict[str, list[StateRef]] = defaultdict(list)
     parents: dict[str, str] = {}
     heads = RefEntry.objects.filter(refs.named_under("agents/"), project=project, name__endswith="/head")
     for target in heads.order_by("id").values_list("target", flat=True).iterator():
-        with _noting(report, target.digest):
+        with _reporting_faults(report, target.digest):
             step = records.read_kind(source, target, kinds.TrajectoryStep)
             steps[step.trajectory_id].append(target)
             for child in records.read_many(source, step.child_trajectories):
@@ -32,8 +32,8 @@ def index_runs(project: Project, original: Original, report: Adopted, progress: 
 
     for name, start in original.starts():
         progress(f"Indexing runs: {len(report.runs):,}")
-        with _noting(report, start.digest):
-            if refs.current(project, name) == start:  # Or else the run has been deleted.
+        with _reporting_faults(report, start.digest):
+            if refs.current(project, name) == start:  # Otherwise a user has deleted the run.
                 chain = rebuilding.StepChain.open(source, start)
                 _index(project, original, chain, steps[chain.initial.trajectory_id], report)
 
@@ -44,7 +44,7 @@ def index_runs(project: Project, original: Original, report: Adopted, progress: 
 
 
 def _index(
-    project: Project, original: Original, chain: rebuilding.StepChain, steps: list[StateRef], report: Adopted
+    project: Project, original: OriginalStore, chain: rebuilding.StepChain, steps: list[StateRef], report: Adopted
 ) -> None:
     source, name = ProjectObjects(project), commits.check_run_name(chain.initial.trajectory_id)
     run = queries.runs_of(project).filter(name=name).first()
@@ -53,7 +53,7 @@ def _index(
     known = set(rebuilding.own_steps(run)) if run else set()
     for step in steps:
         if step not in known:
-            with _noting(report, step.digest):
+            with _reporting_faults(report, step.digest):
                 chain.add(source, step)
     if run and not chain.rows:
         return
@@ -61,13 +61,15 @@ def _index(
     with writing(project):
         if run and run.own_turns.filter(turn__in=[row.turn for row in chain.rows]).exists():
             raise Conflict("RUN_CONFLICT", f"Run {name} has two steps for one turn.")
-        run = run or rebuilding.create_run(
-            project, chain, session=_session(chain), started_at=original.written_at(chain.start), updated_at=updated_at
-        )
+        if run is None:
+            started_at = original.written_at(chain.start)
+            run = rebuilding.create_run(
+                project, chain, session=_session(chain), started_at=started_at, updated_at=updated_at
+            )
         rebuilding.advance(run, chain.rows)
-        if refs.current(project, refnames.run_head(name)):  # It has been resumed here, so its status is ours.
+        if refs.current(project, refnames.run_head(name)):  # We have added turns to it, so keep its status.
             return
-        # The original keeps a run's outcome elsewhere. A model call without a step is the one sign of a failure.
+        # The original system keeps a run's outcome elsewhere. Our only sign of a failure is an attempt without a step.
         is_cut_short = bool(refs.current(project, refnames.attempts(name, run.turns)))
         Run.objects.filter(pk=run.pk).update(
             status=Run.Status.FAILED if is_cut_short else Run.Status.COMPLETED,
@@ -80,11 +82,13 @@ def _index(
 def _session(chain: rebuilding.StepChain) -> str:
     session = dialects.mapping(dialects.mapping(chain.initial.authorities).get("session")).get("id")
     kind, _, rest = chain.initial.agent_id.partition(":")
-    return summaries.label(session or (rest if kind == "main" else ""))
+    if not session and kind == "main":  # A session's main agent is named `main:SESSION`.
+        session = rest
+    return summaries.label(session)
 
 
 @contextmanager
-def _noting(report: Adopted, subject: str) -> Iterator[None]:
+def _reporting_faults(report: Adopted, subject: str) -> Iterator[None]:
     try:
         yield
     except (Conflict, Damaged, Invalid, NotFound, TooLarge) as error:
