@@ -1,5 +1,5 @@
-"""Finding things in runs: text, tools, paths, artifacts and digests, and the turn at which two runs part.
+"""Finding things in runs: text, tools, paths, artifacts and digests, and the first turn at which two runs differ.
 
-The tables here follow from the records and keep nothing alive. They are filled after turns are committed, and never
-as part of a commit: by `indexing.index_some` when a server is idle, and by whoever asks first.
+The tables here are derived from the records, and keep nothing alive. They are never filled as part of a commit. A
+server fills them with `indexing.index_some` when it is idle, and a search first indexes any turns that are left.
 """

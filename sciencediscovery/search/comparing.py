@@ -1,16 +1,18 @@
-"""Comparing two targets. Two runs are compared at the first turn where they part."""
+"""Comparing two targets. Two runs are compared at the first turn where they differ."""
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 from django.db.models import Q
 
+from cas.db.batching import batches
 from cas.models import Project
 from cas.references import StateRef
 from sciencediscovery.protocol.inspection import Comparison, Score, Side
 from sciencediscovery.search.indexing import UNREADABLE, save_fingerprints
-from sciencediscovery.search.turn_pairs import Turns
+from sciencediscovery.search.turn_pairs import TurnPairReader
 from versioning import records
 from versioning.cached_objects import CachedObjects
 from versioning.diffs.comparison import compare
@@ -22,24 +24,35 @@ from versioning.runs import queries, targets
 from versioning.runs.targets import Target
 from versioning.runs.turn_reader import tree_of
 
-_FIRST_BATCH, _READ_AT_ONCE = 16, 64
+_FIRST_BATCH = 16
+_READ_AT_ONCE = 64
+
+
+class _TurnRow(NamedTuple):
+    pk: int
+    fingerprint: str | None  # None if the index has not come to this turn yet.
 
 
 def compare_targets(project: Project, a: str, b: str, *, lines: int = SHOWN_LINES) -> Comparison:
     """Files come without their lines: see `versioning.diffs.files.add_lines`."""
     source = CachedObjects(project)
-    old, new = ends = targets.resolve(project, a), targets.resolve(project, b)
-    divergence, known = None, None
-    if (left := old.run) and (right := new.run) and left != right:
+    old_end, new_end = targets.resolve(project, a), targets.resolve(project, b)
+    old, new = old_end, new_end
+    divergence, known_equal = None, None
+    left, right = old.run, new.run
+    if left and right and left != right:
         divergence = _first_divergence(project, source, left, right)
-        equal = left.turns if divergence is None else divergence
-        known = _steps(left, right, equal - 1)
-        if left.name.startswith(a) and right.name.startswith(b):  # Neither names a turn.
-            old, new = (_at(source, run, equal - (divergence is None)) for run in (left, right))
-    found = compare(source, old.ref, new.ref, known=known, lines=lines)
+        last_equal = left.turns - 1 if divergence is None else divergence - 1
+        known_equal = _steps(left, right, last_equal)
+        if left.name.startswith(a) and right.name.startswith(b):  # Neither target names a turn, so we choose one.
+            number = last_equal if divergence is None else divergence
+            old, new = _at_turn(source, left, number), _at_turn(source, right, number)
+    found = compare(source, old.ref, new.ref, known=known_equal, lines=lines)
     at_end = None
-    if divergence is not None and (old, new) != ends:
-        at_end = found.try_part("files_at_end", lambda: diff_trees(source, *(tree_of(source, e.ref) for e in ends)))
+    if divergence is not None and (old, new) != (old_end, new_end):
+        at_end = found.try_part(
+            "files_at_end", lambda: diff_trees(source, tree_of(source, old_end.ref), tree_of(source, new_end.ref))
+        )
     return Comparison(
         a=_side(old),
         b=_side(new),
@@ -52,59 +65,77 @@ def compare_targets(project: Project, a: str, b: str, *, lines: int = SHOWN_LINE
 
 def _first_divergence(project: Project, source: CachedObjects, a: Run, b: Run) -> int | None:
     """The first turn that differs, that cannot be read, or that only one run has."""
-    for number in _suspects(project, a, b):
+    for number in _turns_that_may_differ(project, a, b):
         old, new = (queries.get_turn(run, number).step for run in (a, b))
         if compare(source, old, new, known=_steps(a, b, number - 1)).in_turn:
             return number
     return None if a.turns == b.turns else min(a.turns, b.turns)
 
 
-def _suspects(project: Project, a: Run, b: Run) -> Iterator[int]:
-    """The turns whose fingerprints differ. Those that the index has not come to yet are worked out, and kept."""
-    start, size, turns = _lowest(a, b), _FIRST_BATCH, Turns(project)
-    while start < (shared := min(a.turns, b.turns)):
-        wanted = {"turn__gte": start, "turn__lt": min(start + size, shared)}
-        sides = [queries.turns_of(run).filter(**wanted).values_list("id", "fingerprint__value") for run in (a, b)]
-        open_pairs = [
-            (number, pair)
-            for number, pair in enumerate(zip(*sides, strict=False), start)
-            if pair[0] != pair[1] and (pair[0][1] != pair[1][1] or not pair[0][1])
-        ]
-        for first in range(0, len(open_pairs), _READ_AT_ONCE):
-            batch = open_pairs[first : first + _READ_AT_ONCE]
-            worked_out = _fingerprints(project, turns, [pk for _, pair in batch for pk, mark in pair if not mark])
-            for number, pair in batch:
-                old, new = (mark or worked_out.get(pk) for pk, mark in pair)
-                if old != new or not old:
+def _turns_that_may_differ(project: Project, a: Run, b: Run) -> Iterator[int]:
+    """The numbers of the turns whose fingerprints differ or cannot be computed, in order.
+
+    Runs often differ early, so it looks at a few turns first, and then at ever more.
+    """
+    reader = TurnPairReader(project)
+    start, end, size = _lowest_shared_turn(a, b), min(a.turns, b.turns), _FIRST_BATCH
+    while start < end:
+        stop = min(start + size, end)
+        pairs = zip(_turn_rows(a, start, stop), _turn_rows(b, start, stop), strict=False)
+        unsettled = [(number, old, new) for number, (old, new) in enumerate(pairs, start) if not _known_equal(old, new)]
+        for batch in batches(unsettled, _READ_AT_ONCE):
+            lacking = [row.pk for _number, old, new in batch for row in (old, new) if not row.fingerprint]
+            computed = _compute_fingerprints(project, reader, lacking)
+            for number, old, new in batch:
+                old_fingerprint = old.fingerprint or computed.get(old.pk)
+                new_fingerprint = new.fingerprint or computed.get(new.pk)
+                if not old_fingerprint or old_fingerprint != new_fingerprint:
                     yield number
-        start, size = start + size, size * 16
+        start, size = stop, size * 16
 
 
-def _fingerprints(project: Project, turns: Turns, turn_ids: list[int]) -> dict[int, str]:
+def _turn_rows(run: Run, start: int, stop: int) -> Iterator[_TurnRow]:
+    rows = queries.turns_of(run).filter(turn__gte=start, turn__lt=stop)
+    return map(_TurnRow._make, rows.values_list("id", "fingerprint__value"))
+
+
+def _known_equal(old: _TurnRow, new: _TurnRow) -> bool:
+    if old.pk == new.pk:  # A fork shares the rows of the turns that it inherits.
+        return True
+    return bool(old.fingerprint) and old.fingerprint == new.fingerprint
+
+
+def _compute_fingerprints(project: Project, reader: TurnPairReader, turn_ids: list[int]) -> dict[int, str]:
+    """By turn id, without the turns that cannot be read. They are saved, for the next comparison."""
     found = {}
     for pk, step in Turn.objects.filter(id__in=turn_ids).order_by("id").values_list("id", "step"):
         with suppress(*UNREADABLE):
-            turn, previous = turns.read(step)
+            turn, previous = reader.read(step)
             found[pk] = turn.fingerprint(turn.gained(previous))
     if found:
         save_fingerprints(project, found)
     return found
 
 
-def _lowest(a: Run, b: Run) -> int:
+def _lowest_shared_turn(a: Run, b: Run) -> int:
     return max(map(queries.lowest_turn, (a, b)))
 
 
 def _steps(a: Run, b: Run, number: int) -> tuple[StateRef, StateRef] | None:
-    return None if number < _lowest(a, b) else (queries.get_turn(a, number).step, queries.get_turn(b, number).step)
+    """Each run's step for this turn, or None if that is before their first turns."""
+    if number < _lowest_shared_turn(a, b):
+        return None
+    return queries.get_turn(a, number).step, queries.get_turn(b, number).step
 
 
-def _at(source: CachedObjects, run: Run, number: int) -> Target:
-    """A run that has no such turn stands for the state that it is in."""
+def _at_turn(source: CachedObjects, run: Run, number: int) -> Target:
+    """The run's turn of this number. If it has none, the state that the run ended in."""
     if queries.lowest_turn(run) <= number < run.turns:
         return Target(queries.get_turn(run, number).step, run, number)
     last = targets.latest(run)
-    return last if last.turn is None else Target(records.read_kind(source, last.ref, TrajectoryStep).after, run)
+    if last.turn is None:
+        return last
+    return Target(records.read_kind(source, last.ref, TrajectoryStep).after, run)
 
 
 def _side(target: Target) -> Side:
@@ -116,10 +147,10 @@ def _scores(old: Target, new: Target) -> list[Score]:
     """The current scores of both runs, and of the two turns."""
     rows: dict[tuple[bool, str], Score] = {}
     for side, target in (("a", old), ("b", new)):
-        current = (
-            target.run.evaluations.filter(Q(turn=None) | Q(turn=target.turn), is_latest=True) if target.run else ()
-        )
-        for found in current:
-            key = found.turn is not None, found.name
-            setattr(rows.setdefault(key, Score(found.name, "turn" if key[0] else "run")), side, found.score)
+        if not target.run:
+            continue
+        for found in target.run.evaluations.filter(Q(turn=None) | Q(turn=target.turn), is_latest=True):
+            is_of_turn = found.turn is not None
+            score = rows.setdefault((is_of_turn, found.name), Score(found.name, "turn" if is_of_turn else "run"))
+            setattr(score, side, found.score)
     return [rows[key] for key in sorted(rows)]

@@ -1,4 +1,8 @@
-"""`fulltext` puts triggers on these tables. SQLite drops them if a migration rebuilds one: add them again then."""
+"""The search index.
+
+The first migration puts triggers on `Words` and `Occurrence`. SQLite drops a table's triggers when a migration rebuilds
+the table, so such a migration must create them again.
+"""
 
 from django.db import models
 
@@ -7,7 +11,7 @@ from versioning.models import Turn
 
 
 class Text(models.Model):
-    """One distinct message, tool call, result or list of files in a project. It goes with its last occurrence."""
+    """One distinct message, tool call, result or list of files. A trigger deletes it with its last occurrence."""
 
     project = models.ForeignKey(Project, models.CASCADE, db_index=False)
     key = models.CharField(max_length=32, help_text="A hash of the kind, label and body.")
@@ -46,18 +50,24 @@ class Occurrence(models.Model):
         return f"occurrence of text {self.text_id}"
 
 
-class Progress(models.Model):
-    """A project's turns are added under its lock, so their ids rise in the order of their commits."""
+class IndexPosition(models.Model):
+    """The last of a project's turns that has been indexed.
+
+    Turns are added under the project's lock, so their ids rise in the order of their commits, and none is skipped.
+    """
 
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
     last_turn_id = models.BigIntegerField()
+
+    class Meta:
+        db_table = "search_progress"
 
     def __str__(self) -> str:
         return f"indexed up to row {self.last_turn_id}"
 
 
 class Unread(models.Model):
-    """A turn that the index has passed over because of a damaged object. It is tried again later."""
+    """A turn that could not be indexed because of a damaged object. It is tried again later."""
 
     turn = models.OneToOneField(Turn, models.CASCADE, primary_key=True, related_name="+")
     tried_at = models.DateTimeField()

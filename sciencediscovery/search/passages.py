@@ -1,4 +1,4 @@
-"""The texts that a turn brings: what is new in its input, its reply, its tools' results and its files."""
+"""The texts to index for a turn: what is new in its input, its reply, its tools' results and its files."""
 
 import hashlib
 import json
@@ -19,16 +19,18 @@ from versioning.trees.reader import TreeReader
 
 _SYSTEM_PROMPTS = ("system", "instructions", "systemPrompt", "system_instruction")
 _TEXT_BLOCKS = ("text", "input_text", "output_text", "summary_text", "reasoning_text", "thinking")
-# A data URL, or bare base64. That has digits and both cases, which a gene or a protein does not.
+# A data URL or bare base64, which is not worth indexing. Asking for digits and both cases spares DNA and proteins.
 _is_encoded = re.compile(
     r"data:[^,\s]{0,200};base64,|(?=.{0,99}[0-9])(?=.{0,99}[a-z])(?=.{0,99}[A-Z])[\w+/-]{256}", re.ASCII
 ).match
-_STRUCTURE = ("role", "type", "status", "name", "cache_control", "index")
+_STRUCTURAL_KEYS = ("role", "type", "status", "name", "cache_control", "index")
 # Enough of a file's digest to tell it from any other.
 DIGEST_DIGITS = 16
 
 
 class Passage(NamedTuple):
+    """A text that is not yet stored as a `Text`. The body of a `path` passage is a JSON list of `ChangedFile`s."""
+
     kind: Literal["message", "tool", "result", "path"]
     label: str
     body: str
@@ -48,11 +50,11 @@ class Passage(NamedTuple):
         return paths + list({digest_word(file.digits): None for file in files if file.digits})
 
 
-class Written(NamedTuple):
-    """A line of a `path` passage."""
+class ChangedFile(NamedTuple):
+    """A file that a turn added or changed."""
 
     path: str
-    digits: str
+    digits: str  # The start of its digest. Empty for a folder or a link.
     is_new: bool
 
 
@@ -60,17 +62,21 @@ def unpacked(body: bytes) -> str:
     return zlib.decompress(body).decode(errors="surrogatepass")
 
 
-def files_in(body: str) -> list[Written]:
-    return [Written(*line) for line in json.loads(body)]
+def files_in(body: str) -> list[ChangedFile]:
+    return [ChangedFile(*line) for line in json.loads(body)]
 
 
 def digest_word(digits: str) -> str:
+    """The tag under which a file's digest is indexed."""
     return f"§{digits[:DIGEST_DIGITS]}"
 
 
 def of_input(turn: TurnContent, previous: TurnContent | None, gained: list[Stretch]) -> Iterator[Passage]:
+    """The system prompt if it has changed, and the messages that the model's input has `gained`."""
     for name in _SYSTEM_PROMPTS:
-        if (slot := turn.request[1].get(name)) and not (previous and previous.request[1].get(name) == slot):
+        slot = turn.request[1].get(name)
+        is_unchanged = previous and previous.request[1].get(name) == slot
+        if slot and not is_unchanged:
             yield from _of_message({"role": "system", "content": turn.past.payloads.load(slot)})
     for stretch in gained:
         for message in stretch.added:
@@ -86,9 +92,9 @@ def of_output(turn: TurnContent) -> Iterator[Passage]:
 
 
 def of_files(trees: TreeReader, old: StateRef, new: StateRef) -> Iterator[Passage]:
-    """One passage for all, so that a large workspace which many runs start from is indexed once."""
+    """One passage for all the files, so that a large workspace which many runs start from is indexed once."""
     files = [
-        Written(
+        ChangedFile(
             os.fsdecode(change.path),
             change.new.content.hex[:DIGEST_DIGITS] if isinstance(change.new, File) else "",
             change.old is None,
@@ -101,18 +107,18 @@ def of_files(trees: TreeReader, old: StateRef, new: StateRef) -> Iterator[Passag
 
 
 def _of_message(message: Any) -> Iterator[Passage]:
-    """A reply or a result gives the same passages when it comes back in the next request."""
+    """A reply or result that is sent back in the next request must give the same passages as in `of_output`."""
     if not isinstance(message, dict):
         yield Passage("message", "", _readable(message))
         return
     calls = dialects.calls_in(message)
     yield from (_of_call(dialects.normal_call(call)) for call in calls)
-    if any(call is message for call in calls):
+    if any(call is message for call in calls):  # In some dialects, a call is a message by itself.
         return
     if message.get("role") in ("tool", "function") or str(message.get("type")).endswith("call_output"):
         yield Passage("result", "", _readable(message.get("content", message.get("output"))))
         return
-    rest = {key: value for key, value in bare_message(message).items() if key not in (*_STRUCTURE, "tool_calls")}
+    rest = {key: value for key, value in bare_message(message).items() if key not in (*_STRUCTURAL_KEYS, "tool_calls")}
     content = message.get("content")
     if isinstance(content, list):
         results = [block for block in dialects.mappings(content) if block.get("type") == "tool_result"]
@@ -126,13 +132,13 @@ def _of_call(call: dict[str, Any]) -> Passage:
     name = label(call.get("name"))
     try:
         arguments = _readable(call.get("args"))
-    except RecursionError:  # Parsed from a string, so they were under no limit of depth.
+    except RecursionError:  # Arguments that were parsed from a string have escaped our limit on nesting.
         arguments = ""
     return Passage("tool", name, f"{name}\n{arguments}".rstrip())
 
 
 def _readable(value: Any) -> str:
-    """A value as lines of text. JSON in a string reads as the value itself would, without its escapes."""
+    """A value as lines of text. A string of JSON is parsed first, so that its escapes do not hide words."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
             return "\n".join(_lines(json.loads(value, parse_float=str, parse_int=str), ""))
@@ -141,22 +147,26 @@ def _readable(value: Any) -> str:
     return "\n".join(_lines(value, ""))
 
 
-def _lines(value: Any, key: str) -> Iterator[str]:
+def _lines(value: Any, prefix: str) -> Iterator[str]:
+    """`prefix` is `KEY: ` for the value of a key, and otherwise empty."""
     if isinstance(value, dict):
-        if value.get("type") in _TEXT_BLOCKS and (text := value.get("text", value.get("thinking"))) is not None:
-            yield from _lines(text, key)
-        else:
-            yield from [key.rstrip()] if key else []
-            for name, item in value.items():
-                yield from _lines(item, f"{name}: ")
+        text = value.get("text", value.get("thinking")) if value.get("type") in _TEXT_BLOCKS else None
+        if text is not None:
+            yield from _lines(text, prefix)
+            return
+        if prefix:
+            yield prefix.rstrip()
+        for key, item in value.items():
+            yield from _lines(item, f"{key}: ")
     elif isinstance(value, list):
-        yield from [key.rstrip()] if key else []
+        if prefix:
+            yield prefix.rstrip()
         for item in value:
             yield from _lines(item, "")
     elif isinstance(value, str):
-        yield key + ("" if _is_encoded(value) else value)
-    elif isinstance(value, int | float) or (value is None and key):
-        yield key + json.dumps(value)
+        yield prefix if _is_encoded(value) else prefix + value
+    elif isinstance(value, int | float) or (value is None and prefix):
+        yield prefix + json.dumps(value)
 
 
 def _encoded(text: str) -> bytes:

@@ -1,14 +1,14 @@
-"""What a word is. It is decided here and not by the database, so that SQLite and PostgreSQL find the same things."""
+"""Splitting texts and queries into words. We do it ourselves, so that SQLite and PostgreSQL find the same things."""
 
 import re
 import unicodedata
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: scripts that are searched by pairs of characters.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
-_RUN = re.compile(f"[{_UNSPACED}]+")
+_UNSPACED_STRETCH = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(r"[^\W_]+")
 _ASCII_GAPS = {code: " " for code in range(128) if not chr(code).isalnum()}
-_LONGEST = 40
+_LONGEST_WORD = 40
 _PIECE = re.compile(r".{1,500000}[^ \t\n,]*", re.DOTALL)
 _SEPARATORS = re.compile(r"[\s\x00\ud800-\udfff]+")
 
@@ -19,11 +19,11 @@ def folded(text: str) -> str:
 
 
 def terms_of(query: str) -> list[str]:
-    """What a text must hold, each literally, to answer `query`."""
+    """The strings that a text must all contain to match `query`."""
     return list(dict.fromkeys(filter(None, _SEPARATORS.split(folded(query)))))
 
 
-def holds(text: str, terms: list[str]) -> bool:
+def has_terms(text: str, terms: list[str]) -> bool:
     text = folded(text)
     return all(term in text for term in terms)
 
@@ -33,29 +33,33 @@ def words_of(text: str) -> list[str]:
     distinct: dict[str, None] = {}
     for piece in _PIECE.finditer(text):
         distinct |= dict.fromkeys(_split(folded(piece[0])))
-    return list({word[:_LONGEST]: None for word in distinct})
+    return list({word[:_LONGEST_WORD]: None for word in distinct})
 
 
 def _split(text: str) -> list[str]:
     if text.isascii():
         return text.translate(_ASCII_GAPS).split()
-    pairs = [run[i : i + 2] for run in _RUN.findall(text) for i in range(len(run))]
-    return _WORD.findall(_RUN.sub(" ", text)) + pairs
+    pairs = [stretch[i : i + 2] for stretch in _UNSPACED_STRETCH.findall(text) for i in range(len(stretch))]
+    return _WORD.findall(_UNSPACED_STRETCH.sub(" ", text)) + pairs
 
 
 def needed_words(terms: list[str]) -> tuple[list[str], list[str]]:
-    """The words that a text with all of `terms` has, and the starts of further words."""
-    whole, starts = [], []
+    """What to ask the index for: the words, and the prefixes of words, that a text with all of `terms` has.
+
+    The last word of a term is a prefix, because the word in the text may go on.
+    """
+    whole, prefixes = [], []
     for term in terms:
-        spaced = _RUN.sub(" ", term)
-        words = [word[:_LONGEST] for word in _WORD.findall(spaced)]
+        spaced = _UNSPACED_STRETCH.sub(" ", term)
+        words = [word[:_LONGEST_WORD] for word in _WORD.findall(spaced)]
         if spaced[-1].isalnum():
-            starts.append(words.pop())
+            prefixes.append(words.pop())
         whole += words
-        for run in _RUN.findall(term):
-            whole += (run[i : i + 2] for i in range(len(run) - 1))
-            starts += [run] if len(run) == 1 else []
-    if whole or any(len(start) > 2 for start in starts):
-        # One or two letters start so many words that looking them up costs more than it saves.
-        starts = [start for start in starts if len(start) > 2]
-    return list(dict.fromkeys(whole)), list(dict.fromkeys(starts))
+        for stretch in _UNSPACED_STRETCH.findall(term):
+            whole += (stretch[i : i + 2] for i in range(len(stretch) - 1))
+            if len(stretch) == 1:
+                prefixes.append(stretch)
+    if whole or any(len(prefix) > 2 for prefix in prefixes):
+        # One or two letters prefix so many words that looking them up costs more than it saves.
+        prefixes = [prefix for prefix in prefixes if len(prefix) > 2]
+    return list(dict.fromkeys(whole)), list(dict.fromkeys(prefixes))

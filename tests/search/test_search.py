@@ -16,10 +16,10 @@ from cas.models import Project
 from sciencediscovery.search import finding, fulltext, indexing
 from sciencediscovery.search.models import Text, Unread
 from sciencediscovery.search.words import needed_words, terms_of, words_of
-from tests.search.test_compare import record
 from tests.support.browsing import logged_in
 from tests.support.harness import Cli
 from tests.support.helpers import chat_turn, flip_byte, object_path, refused, shared, write_files
+from tests.support.scripted_runs import record
 from versioning.models import Run
 
 

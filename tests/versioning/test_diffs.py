@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.helpers import flip_byte, object_path, write_files
+from tests.support.sources import Memory
 from versioning.diffs.alignment import Gap, gaps
 from versioning.diffs.files import add_lines, diff_trees
 from versioning.diffs.lines import diff_text
@@ -14,20 +15,6 @@ from versioning.diffs.messages import message_gaps
 from versioning.diffs.values import diff_values
 from versioning.payloads.reader import PayloadReader
 from versioning.payloads.writer import JSON, PayloadWriter
-
-
-class Memory:
-    """A source that notes what is read from it."""
-
-    def __init__(self):
-        self.blobs, self.read = {}, []
-
-    def add(self, blob):
-        self.blobs[blob.ref] = blob
-
-    def fetch(self, refs):
-        self.read += refs
-        return (self.blobs[ref] for ref in refs)
 
 
 def patched(old, new):
