@@ -62,11 +62,8 @@ def add_version(write: Write, artifact: Artifact, entry: ArtifactVersion, record
     """Add the row that roots `record`, the stored form of `entry`. It also saves `artifact`, which may be new."""
     provenance, created_at = entry.provenance, datetime.fromisoformat(entry.provenance.created_at)
     if artifact.pk is None:
-        artifact.kind, artifact.origin, artifact.session = (
-            entry.artifact_kind,
-            provenance.origin,
-            provenance.session or "",
-        )
+        artifact.kind, artifact.origin = entry.artifact_kind, provenance.origin
+        artifact.session = provenance.session or ""
         artifact.created_at, artifact.current_version = created_at, 0
     if provenance.version > artifact.current_version:
         artifact.current_version, artifact.updated_at = provenance.version, created_at
@@ -109,7 +106,7 @@ def workspace_key(project: Project, workspace: str) -> str:
 
 
 def delete_artifact(project: Project, artifact: str) -> int:
-    """Drop an artifact, free its name, and return how many versions it had. Their ids stay in others' lineage."""
+    """Drop an artifact, free its name, and return how many versions it had. Lineage still names them as inputs."""
     with writing(project):
         _total, by_model = get_artifact(project, artifact).delete()
         return by_model.get(Version._meta.label, 0)

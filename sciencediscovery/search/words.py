@@ -60,6 +60,6 @@ def needed_words(terms: list[str]) -> tuple[list[str], list[str]]:
             if len(stretch) == 1:
                 prefixes.append(stretch)
     if whole or any(len(prefix) > 2 for prefix in prefixes):
-        # One or two letters prefix so many words that looking them up costs more than it saves.
+        # One or two letters start so many words that looking them up costs more than it saves.
         prefixes = [prefix for prefix in prefixes if len(prefix) > 2]
     return list(dict.fromkeys(whole)), list(dict.fromkeys(prefixes))
