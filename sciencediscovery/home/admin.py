@@ -3,6 +3,7 @@
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
 
+from cas.errors import Forbidden
 from sciencediscovery.access import rights
 from sciencediscovery.maintenance import scope, usage
 from sciencediscovery.web.caller import Caller
@@ -33,6 +34,14 @@ def home(request: HttpRequest, caller: Caller) -> HttpResponse:
         total=sum(by_status.values()),
         by_status=by_status,
         with_project=len({row.run.project_id for row in recent}) > 1,
-        health=usage.health(scope.of(caller)) if scope.exists_for(caller) else None,
+        health=_health(caller),
         first_run=FIRST_RUN.format(url=request.build_absolute_uri("/").rstrip("/")),
     )
+
+
+def _health(caller: Caller) -> usage.Health | None:
+    """Only operators and maintainers see it."""
+    try:
+        return usage.health(scope.of(caller))
+    except Forbidden:
+        return None

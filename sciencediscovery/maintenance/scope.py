@@ -24,14 +24,6 @@ def of(caller: Rights) -> Scope:
     return projects
 
 
-def exists_for(caller: Rights) -> bool:
-    try:
-        of(caller)
-    except Forbidden:
-        return False
-    return True
-
-
 def projects(scope: Scope) -> QuerySet[Project]:
     return (Project.objects.all() if scope is None else scope).order_by("name")
 

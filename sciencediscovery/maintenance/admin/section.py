@@ -1,10 +1,13 @@
 """The Maintenance section: what its pages share."""
 
+from typing import Any
+
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from cas import damage
+from cas.errors import Forbidden
 from cas.models import Project
 from sciencediscovery.maintenance import scope
 from sciencediscovery.protocol import Role
@@ -21,8 +24,12 @@ def maintenance(request: HttpRequest, caller: Caller) -> HttpResponse:
     return redirect("admin:cas_job_changelist")
 
 
-def scope_of(request: HttpRequest) -> scope.Scope:
-    return scope.of(caller_of(request))
+def scope_of(request: Any) -> scope.Scope:
+    """Raises `Forbidden` if the user has none. It is kept on the request, because one page asks a dozen times."""
+    if not hasattr(request, "maintenance_scope"):
+        request.maintenance_scope = scope.of(caller_of(request))
+    found: scope.Scope = request.maintenance_scope
+    return found
 
 
 def tabs(request: HttpRequest) -> list[Tab]:
@@ -50,7 +57,11 @@ class MaintenanceAdmin(BrowserAdmin[Row]):
     ordering = ("-id",)
 
     def has_view_permission(self, request: HttpRequest, obj: Row | None = None) -> bool:
-        return scope.exists_for(caller_of(request))
+        try:
+            scope_of(request)
+        except Forbidden:
+            return False
+        return True
 
     def get_tabs(self, request: HttpRequest) -> list[Tab]:
         return tabs(request)
