@@ -8,7 +8,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from cas.blobs import Blob
-from cas.db.connections import SecondConnection, current_store
+from cas.db.connections import DatabaseThreads, current_store
 from cas.errors import Conflict, Damaged, Error, Invalid, NotFound, Unavailable
 from cas.models import CorruptionReport, Holding, Object, OperatorLogEntry, Project
 from cas.references import as_ref
@@ -32,20 +32,23 @@ def unresolved(projects: QuerySet[Project] | None = None) -> QuerySet[Corruption
 
 
 def examine(pool: str, digest: str, size: int) -> Error | None:
-    """The fault of the bytes at an address, re-hashed now. Bytes that the collector has taken have none."""
+    """Re-hash the bytes at an address, and return their fault if any. An object that was collected has no fault."""
     rows = Object.objects.filter(pool=pool, digest=digest)
     before = rows.first()
     if before and before.state == Object.State.QUARANTINED:
         return Damaged("OBJECT_MISSING", f"The bytes of {digest} are quarantined.", fault="missing")
     for _position, error in current_store().inspect([_stored(before, pool, digest, size)], quick=False):
-        # Ids are never reused: a row that is there before and after has promised its bytes all along.
-        if error.facts["fault"] != "missing" or (before and rows.filter(pk=before.pk).exists()):
+        if error.facts["fault"] != "missing":
+            return error
+        # Missing bytes are damage only if the object was not collected meanwhile. Ids are never reused, so a row
+        # that is there before and after the read was there all along.
+        if before and rows.filter(pk=before.pk).exists():
             return error
     return None
 
 
 def file(pool: str, digest: str, size: int, error: Error, found_by: str) -> CorruptionReport:
-    """An address has one unresolved report, however often its damage is found."""
+    """File a report, unless the address has an unresolved one already. Returns the report either way."""
     facts = {"size": size, "fault": error.facts["fault"], "detail": error.message, "found_by": found_by}
     report, is_new = unresolved().get_or_create(pool=pool, digest=digest, defaults=facts)
     if is_new:
@@ -58,16 +61,18 @@ def close(report: CorruptionReport) -> None:
 
 
 def close_restored() -> None:
-    """Close the reports of quarantined objects that have since been sent again and verify, or been collected."""
-    still_lost = Object.objects.filter(pool=OuterRef("pool"), digest=OuterRef("digest"), state=Object.State.QUARANTINED)
-    for report in unresolved().filter(~Exists(still_lost), status=Status.QUARANTINED):
+    """Close the reports of quarantined objects that were sent again or collected. Reopen any that is damaged again."""
+    same_address = Object.objects.filter(pool=OuterRef("pool"), digest=OuterRef("digest"))
+    still_quarantined = Exists(same_address.filter(state=Object.State.QUARANTINED))
+    for report in unresolved().filter(~still_quarantined, status=Status.QUARANTINED):
         if examine(report.pool, report.digest, report.size):
-            unresolved().filter(~Exists(still_lost), pk=report.pk).update(status=Status.OPEN)
+            unresolved().filter(~still_quarantined, pk=report.pk).update(status=Status.OPEN)
         else:
             close(report)
 
 
 def close_collected() -> None:
+    """Close the reports of objects that have no row any more, unless a damaged file is still there."""
     has_row = Exists(Object.objects.filter(pool=OuterRef("pool"), digest=OuterRef("digest")))
     for report in unresolved().filter(~has_row):
         if not examine(report.pool, report.digest, report.size):
@@ -79,12 +84,13 @@ def quarantine(prefix: str, actor: str) -> list[CorruptionReport]:
     found = []
     for pool, digest, size in _addresses(prefix):
         rows = Object.objects.filter(pool=pool, digest=digest)
-        if not (error := examine(pool, digest, size)):
+        error = examine(pool, digest, size)
+        if not error:
             continue
         report = file(pool, digest, size, error, actor)
         with current_store().sweeping(), transaction.atomic():
             row = rows.select_for_update().first()
-            # Only a missing file can have been put right by a writer since it was examined.
+            # Since we looked, a writer may have replaced a missing file. No writer ever overwrites a damaged one.
             if error.facts["fault"] == "missing" and not examine(pool, digest, size):
                 continue
             if not row or row.state == Object.State.STORED:
@@ -101,18 +107,20 @@ def quarantine(prefix: str, actor: str) -> list[CorruptionReport]:
 
 
 def _addresses(prefix: str) -> list[tuple[str, str, int]]:
-    """A damaged file may have no row, and still stand in the way of an upload. Then only a report names it."""
+    """The pool, digest and size of each copy of the object whose digest starts with `prefix`.
+
+    Reports are searched too: a damaged file may have no row, and still block an upload to its address.
+    """
     prefix = "sha256:" + prefix.lower().removeprefix("sha256:")
-    found = {
-        (pool, digest): size
-        for rows in (unresolved(), Object.objects.all())
-        for pool, digest, size in rows.filter(digest__gte=prefix, digest__lt=prefix + "g").values_list(
-            "pool", "digest", "size"
-        )[:3]
-    }
+    found = {}
+    for rows in (unresolved(), Object.objects.all()):
+        matching = rows.filter(digest__gte=prefix, digest__lt=prefix + "g")  # "g" sorts after every hexadecimal digit.
+        for pool, digest, size in matching.values_list("pool", "digest", "size")[:3]:
+            found[pool, digest] = size
     if not found:
         raise NotFound("OBJECT_NOT_FOUND", f"The store has no object {prefix}.", digest=prefix)
-    if len(digests := sorted({digest for _pool, digest in found})) > 1:
+    digests = sorted({digest for _pool, digest in found})
+    if len(digests) > 1:
         raise Invalid("AMBIGUOUS_TARGET", f"{prefix} could be {' or '.join(digests[:2])}. Give more digits.")
     return [(*address, size) for address, size in sorted(found.items())]
 
@@ -125,34 +133,38 @@ class DamageReporter:
     """Files a report when a read finds damage, however late and in whichever thread the bytes are read."""
 
     def __init__(self) -> None:
-        self._database = SecondConnection()
+        self._threads = DatabaseThreads()
 
     def watch(self, blobs: Iterable[Blob]) -> Iterator[Blob]:
         try:
             for blob in blobs:
                 yield blob if isinstance(blob.content, bytes) else Blob(blob.ref, self._watch_stream(blob.content))
         except Damaged as error:
-            self.saw(error)
+            self.report(error)
             raise
 
     def _watch_stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         try:
             yield from chunks
         except Damaged as error:
-            self.saw(error)
+            self.report(error)
             raise
 
-    def saw(self, error: Error) -> None:
+    def report(self, error: Error) -> None:
+        """File the report on another connection, so that it stays if the caller's transaction rolls back."""
         if "ref" in error.facts:
             ref = as_ref(error.facts["ref"])
-            filing = self._database.start(lambda: _file_if_confirmed(ref.pool, ref.digest, ref.size))
-            if not connection.in_atomic_block:  # Or the report would wait for us, and we for it.
+            filing = self._threads.start(lambda: _file_if_confirmed(ref.pool, ref.digest, ref.size))
+            # Inside a transaction, waiting would deadlock: the thread needs the write lock that we hold.
+            if not connection.in_atomic_block:
                 filing.join()
 
 
 def _file_if_confirmed(pool: str, digest: str, size: int) -> None:
     try:
-        if not unresolved().filter(pool=pool, digest=digest).exists() and (error := examine(pool, digest, size)):
+        if unresolved().filter(pool=pool, digest=digest).exists():
+            return
+        if error := examine(pool, digest, size):
             file(pool, digest, size, error, "a read")
     except (DatabaseError, Unavailable):  # The reader is told of the damage all the same.
         logger.exception("No report could be filed on %s.", digest)

@@ -1,11 +1,13 @@
-"""Which objects a project holds. An object of another project is exactly as absent as one that does not exist."""
+"""Which objects a project holds. Another project's object gets the same answer as one that does not exist."""
 
 import time
 from collections.abc import Iterable, Sequence
 
+from django.db import connection
+from django.db.models import Exists, OuterRef
+
 from cas.blobs import Blob
 from cas.db import sql
-from cas.db.connections import unlocked
 from cas.errors import Conflict, Invalid, NotFound
 from cas.models import Holding, Object, Pin, Project
 from cas.references import BYTES, RECORD, Ref, check_digest, check_pool, make_ref
@@ -13,16 +15,14 @@ from cas.references import BYTES, RECORD, Ref, check_digest, check_pool, make_re
 LEASE_SECONDS = 24 * 3600
 _WAS_QUARANTINED = "was damaged and is quarantined. Upload or snapshot the right bytes to restore it."
 
-# CROSS JOIN makes SQLite start from the digests. Left to choose, it may scan the project's holdings.
-# So would PostgreSQL, for a project that its statistics take to be empty. The subquery hides which project it is.
+# SQL, because the ORM cannot fix the order of a join. This must start from the digests, and not scan the project's
+# holdings. CROSS JOIN forces that on SQLite. On PostgreSQL, `(SELECT %s)` hides the project's id from the planner,
+# which would scan a project that its statistics take to be empty.
 _HELD = """\
 SELECT o.pool, o.digest, o.size, h.is_record, h.id FROM cas_object o CROSS JOIN cas_holding h
 WHERE h.object_id = o.id AND h.project_id = (SELECT %s) AND o.state = 'stored' AND o.digest IN ({})
 """
-_LOST = """\
-SELECT o.pool, o.digest FROM cas_object o CROSS JOIN cas_holding h
-WHERE o.state = 'quarantined' AND h.object_id = o.id AND h.project_id = %s
-"""
+# SQL, because with `bulk_create` a turn took about 20% longer, and a first snapshot of 5,000 files about 50%.
 _ADD_OBJECTS = """
 INSERT INTO cas_object (digest, pool, size, state) VALUES {}
 ON CONFLICT (digest, pool) DO UPDATE SET state = excluded.state RETURNING digest, pool, id
@@ -38,16 +38,23 @@ def held(project: Project, refs: Iterable[Ref]) -> dict[Ref, int]:
     """The holding id of each of `refs` that the project holds at its stated size."""
     refs = list(refs)
     rows = sql.query_in(_HELD, list({ref.digest for ref in refs}), project.pk)
-    ids = {row[:4]: row[4] for row in rows}
-    return {ref: found for ref in refs if (found := ids.get((ref.pool, ref.digest, ref.size, ref.is_record)))}
+    ids = {(pool, digest, size, is_record): pk for pool, digest, size, is_record, pk in rows}
+    found = {}
+    for ref in refs:
+        if holding_id := ids.get((ref.pool, ref.digest, ref.size, ref.is_record)):
+            found[ref] = holding_id
+    return found
 
 
-def lost(project: Project) -> set[tuple[str, str]]:
+def quarantined(project: Project) -> set[tuple[str, str]]:
     """The pool and digest of each quarantined object that the project holds."""
-    return set(sql.query(_LOST, project.pk))
+    # A subquery and not a join, so that the database starts from the few quarantined objects.
+    is_held = Exists(Holding.objects.filter(object=OuterRef("pk"), project=project))
+    return set(Object.objects.filter(is_held, state=Object.State.QUARANTINED).values_list("pool", "digest"))
 
 
 def require(project: Project, refs: Sequence[Ref]) -> dict[Ref, int]:
+    """As `held`, but refuses unless the project holds all of `refs`."""
     found = held(project, refs)
     for ref in refs:
         if ref not in found:
@@ -59,17 +66,24 @@ def missing(project: Project, refs: Sequence[Ref]) -> list[Ref]:
     """Those of `refs` that must be sent. The rest get a fresh lease, since the caller is about to cite them."""
     found = held(project, refs)
     until = int(time.time()) + LEASE_SECONDS
-    # A row that is locked is being renewed or collected already.
-    aging = unlocked("SELECT id FROM cas_holding WHERE leased_until < %s AND id IN ({})")
-    renew = f"UPDATE cas_holding SET leased_until = %s WHERE id IN ({aging})"
+    # Only leases that are half over are renewed. Skipping locked rows avoids deadlock, and loses nothing:
+    # they are being renewed or collected already.
+    # SQL, because the ORM refuses to lock rows outside a transaction, even within one statement.
+    half_over = "SELECT id FROM cas_holding WHERE leased_until < %s AND id IN ({})"
+    if connection.features.has_select_for_update:
+        half_over += " FOR UPDATE SKIP LOCKED"
+    renew = f"UPDATE cas_holding SET leased_until = %s WHERE id IN ({half_over})"
     sql.query_in(renew, list(found.values()), until, until - LEASE_SECONDS // 2)
     return [ref for ref in refs if ref not in found]
 
 
 def admit(project: Project, blobs: Sequence[Blob]) -> dict[Ref, int]:
-    """Give the project a leased holding of each blob. Dependencies must be held, or come earlier in `blobs`."""
+    """Give the project a leased holding of each blob. Dependencies must be held, or come earlier in `blobs`.
+
+    Returns the holding ids of the blobs and of their direct dependencies.
+    """
     earlier: set[Ref] = set()
-    needed: dict[Ref, None] = {}
+    needed: dict[Ref, None] = {}  # A set that keeps its order.
     for blob in blobs:
         for dependency in blob.dependencies:
             if dependency not in earlier:
@@ -82,11 +96,13 @@ def admit(project: Project, blobs: Sequence[Blob]) -> dict[Ref, int]:
     # In address order, so that two projects which add the same objects cannot deadlock.
     addresses = sorted({(blob.ref.digest, blob.ref.pool, blob.ref.size, "stored") for blob in blobs})
     object_ids = {(digest, pool): pk for digest, pool, pk in sql.insert_rows(_ADD_OBJECTS, addresses)}
+    # A project has one holding of an object as a record, and another as plain bytes.
     keys = {blob.ref: (object_ids[blob.ref.digest, blob.ref.pool], blob.ref.is_record) for blob in blobs}
     until = int(time.time()) + LEASE_SECONDS
-    rows = [(project.pk, *key, until) for key in dict.fromkeys(keys.values())]
-    ids = {row[:2]: row[2] for row in sql.insert_rows(_ADD_HOLDINGS, rows)}
-    return found | {ref: ids[key] for ref, key in keys.items()}
+    # In the order of `blobs`, so that a dependency gets a lower id than the records that need it.
+    rows = [(project.pk, object_id, is_record, until) for object_id, is_record in dict.fromkeys(keys.values())]
+    holding_ids = {(object_id, is_record): pk for object_id, is_record, pk in sql.insert_rows(_ADD_HOLDINGS, rows)}
+    return found | {ref: holding_ids[key] for ref, key in keys.items()}
 
 
 def ref_of(holding: Holding) -> Ref:
@@ -95,8 +111,9 @@ def ref_of(holding: Holding) -> Ref:
 
 
 def find(project: Project, prefix: str, pool: str | None = None) -> Ref:
-    """The object whose digest starts with `prefix`. Where it is held both ways, the record."""
+    """The object whose digest starts with `prefix`. If it is held both as a record and as bytes, the record."""
     prefix = "sha256:" + prefix.lower().removeprefix("sha256:")
+    # A range can use the index, where LIKE cannot. "g" sorts after every hexadecimal digit.
     candidates = Object.objects.filter(digest__gte=prefix, digest__lt=prefix + "g", state=Object.State.STORED)
     if pool:
         candidates = candidates.filter(pool=pool)
@@ -104,7 +121,8 @@ def find(project: Project, prefix: str, pool: str | None = None) -> Ref:
     found = list(holdings.order_by("object__digest", "-is_record", "object__pool")[:5])
     if not found:
         raise _absent(project, prefix)
-    if len(digests := sorted({holding.object.digest for holding in found})) > 1:
+    digests = sorted({holding.object.digest for holding in found})
+    if len(digests) > 1:
         raise Invalid("AMBIGUOUS_TARGET", f"{prefix} could be {' or '.join(digests[:2])}. Give more digits.")
     return ref_of(found[0])
 
@@ -115,6 +133,7 @@ def at_address(project: Project, pool: str, digest: str) -> Ref:
 
 
 def pin(holding_ids: Iterable[int]) -> None:
+    # SQL, because with `bulk_create` a `put` of a small object took over 10% longer.
     sql.insert_rows("INSERT INTO cas_pin (holding_id) VALUES {} ON CONFLICT DO NOTHING", [(pk,) for pk in holding_ids])
 
 
@@ -127,17 +146,18 @@ def not_found(digest: str) -> NotFound:
 
 
 def _absent(project: Project, prefix: str) -> NotFound:
-    for _pool, digest in lost(project):
+    for _pool, digest in quarantined(project):
         if digest.startswith(prefix):
             return NotFound("OBJECT_NOT_FOUND", f"{digest} {_WAS_QUARANTINED}", digest=digest, quarantined=True)
     return not_found(prefix)
 
 
 def missing_dependencies(refs: Sequence[Ref], project: Project | None = None) -> Conflict:
-    """Given the project, it tells an object that was lost from one that was never sent."""
-    listed, addresses = [ref.to_json() for ref in refs], lost(project) if project else set()
-    if gone := [ref.digest for ref in refs if (ref.pool, ref.digest) in addresses]:
-        message = f"This commit needs {gone[0]}, which {_WAS_QUARANTINED}"
+    """The refusal of a write that needs `refs`. Given the project, it says so if one of them is quarantined."""
+    listed = [ref.to_json() for ref in refs]
+    addresses = quarantined(project) if project else set()
+    if damaged := [ref.digest for ref in refs if (ref.pool, ref.digest) in addresses]:
+        message = f"This commit needs {damaged[0]}, which {_WAS_QUARANTINED}"
         return Conflict("MISSING_DEPENDENCY", message, missing=listed, quarantined=True)
     others = f" and {len(refs) - 1:,} more" if len(refs) > 1 else ""
     return Conflict(

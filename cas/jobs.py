@@ -11,15 +11,15 @@ from django.db import DatabaseError
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Coalesce, Now
 
-from cas.db.connections import SecondConnection
+from cas.db.connections import DatabaseThreads
 from cas.models import Job, Project
 
 Status = Job.Status
 ACTIVE = (Status.QUEUED, Status.RUNNING)
 
 HEARTBEAT_SECONDS = 0.5
-# A running job that has been silent for this long has lost its worker. Times are the database's, not a server's.
-SILENCE = timedelta(seconds=15)
+# A running job with no heartbeat for this long has lost its worker. All times come from the database's clock.
+HEARTBEAT_TIMEOUT = timedelta(seconds=15)
 MOST_ATTEMPTS = 10
 
 
@@ -34,13 +34,13 @@ def submit(kind: str, project: Project | None, options: dict[str, Any], *, by: s
 
 
 def cancel(job: Job) -> None:
-    """Its worker learns of it at the next heartbeat. A job that has ended stays as it is."""
+    """The job's worker notices at its next heartbeat. A job that has ended stays as it is."""
     Job.objects.filter(pk=job.pk, status__in=ACTIVE).update(status=Status.CANCELLED, finished_at=Now())
 
 
 def claim(among: QuerySet[Job]) -> Job | None:
-    """Take the oldest job that waits, or whose worker has gone silent."""
-    is_free = Q(status=Status.QUEUED) | Q(status=Status.RUNNING, heartbeat_at__lt=Now() - SILENCE)
+    """Take the oldest job that is queued, or whose worker's heartbeat has stopped."""
+    is_free = Q(status=Status.QUEUED) | Q(status=Status.RUNNING, heartbeat_at__lt=Now() - HEARTBEAT_TIMEOUT)
     for job in among.filter(is_free).select_related("project").order_by("pk")[:10]:
         unchanged = Job.objects.filter(is_free, pk=job.pk, attempts=job.attempts)
         if job.status == Status.RUNNING and job.attempts >= MOST_ATTEMPTS:
@@ -58,50 +58,59 @@ def claim(among: QuerySet[Job]) -> Job | None:
 
 
 class Progress:
-    """How far some work has come. Moving it is also where the work learns that it must stop."""
+    """How far a job has come. `advance` raises `Stopped` when the job must stop, so long work calls it often."""
 
     def __init__(self, done: int = 0, cursor: int = 0) -> None:
-        self.position = (done, cursor)  # One value, so that a heartbeat never saves half a move.
+        self.position = (done, cursor)  # One tuple, so that the heartbeat thread always reads a matching pair.
         self.total = 0
         self.must_stop: Callable[[], bool] = lambda: False
 
+    @property
+    def done(self) -> int:
+        return self.position[0]
+
     def advance(self, count: int = 0, cursor: int | None = None) -> None:
-        done, before = self.position
-        self.position = (done + count, before if cursor is None else cursor)
+        """Add `count` to the work done. `cursor` says where another worker would go on, if it took the job over."""
+        done, old_cursor = self.position
+        self.position = (done + count, old_cursor if cursor is None else cursor)
         if self.must_stop():
             raise Stopped
 
 
-class Attempt:
-    """One worker's hold on a claimed job. Once the job is cancelled or taken over, nothing here changes it."""
+class ClaimedJob:
+    """A job that this worker has claimed. Once it is cancelled or taken over, these methods leave its row alone."""
 
     def __init__(self, job: Job, shutdown: threading.Event) -> None:
+        # A job with no cursor starts again from the beginning.
         self.progress = Progress(job.done, job.cursor) if job.cursor else Progress()
-        self.progress.must_stop = lambda: self._is_lost or shutdown.is_set()
-        self._ours = Job.objects.filter(pk=job.pk, attempts=job.attempts, status=Status.RUNNING)
-        self._is_lost = False
+        self.progress.must_stop = lambda: self._has_lost_claim or shutdown.is_set()
+        self._row_if_still_ours = Job.objects.filter(pk=job.pk, attempts=job.attempts, status=Status.RUNNING)
+        self._has_lost_claim = False
 
     @contextmanager
     def beating(self, watcher: Callable[[int, int], None] | None = None) -> Iterator[None]:
-        """From another thread, since one large file or one lock can keep the work silent for long."""
+        """Save a heartbeat and the progress while the block runs, and tell `watcher` the work done and its total.
+
+        A thread does this, since the job itself may spend long on one large file or one lock.
+        """
         ended = threading.Event()
 
         def beat() -> None:
             while not ended.wait(HEARTBEAT_SECONDS):
                 with suppress(DatabaseError):  # The next beat may get through.
-                    self._is_lost = not self._save(heartbeat_at=Now())
+                    self._has_lost_claim = not self._save(heartbeat_at=Now())
                 if watcher:
-                    watcher(self.progress.position[0], self.progress.total)
+                    watcher(self.progress.done, self.progress.total)
 
-        heart = SecondConnection().start(beat)
+        thread = DatabaseThreads().start(beat)
         try:
             yield
         finally:
             ended.set()
-            heart.join()
+            thread.join()
 
     def succeed(self, result: Any) -> None:
-        self.progress.total = self.progress.position[0]
+        self.progress.total = self.progress.done
         self._save(status=Status.SUCCEEDED, result=result, finished_at=Now())
 
     def fail(self, code: str, message: str) -> None:
@@ -112,4 +121,4 @@ class Attempt:
 
     def _save(self, **fields: Any) -> int:
         done, cursor = self.progress.position
-        return self._ours.update(done=done, cursor=cursor, total=self.progress.total, **fields)
+        return self._row_if_still_ours.update(done=done, cursor=cursor, total=self.progress.total, **fields)

@@ -16,7 +16,8 @@ from cas.stores import Batch
 
 __all__ = ["ProjectObjects", "Write", "current_store", "lock_project", "no_project", "transact"]
 
-# One statement, so that asking about quarantined objects costs a commit nothing.
+# One statement locks the project and asks about quarantined objects, so that a commit needs no second query.
+# SQL, because every write runs it: built by the ORM, it made a turn about 35% slower.
 _LOCK = """\
 SELECT EXISTS (SELECT 1 FROM cas_object o CROSS JOIN cas_holding h
     WHERE o.state = 'quarantined' AND h.object_id = o.id AND h.project_id = p.id)
@@ -31,13 +32,13 @@ class ProjectObjects:
         self.project = project
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
-        """Refuses at once, before any bytes, unless the project holds all of `refs`. Damage files a report."""
+        """Refuses before reading anything unless the project holds all of `refs`. Any damage found is reported."""
         holdings.require(self.project, refs)
         return damage.DamageReporter().watch(current_store().fetch(refs))
 
 
 class Write:
-    """One open transaction on a project, with the objects that it brings already admitted."""
+    """One open transaction on a project, in which the new objects have been admitted."""
 
     def __init__(self, project: Project, batch: Batch, blobs: Sequence[Blob]) -> None:
         self.project = project
@@ -49,29 +50,35 @@ class Write:
         self._holdings = holdings.admit(project, blobs)
 
     def holding_id(self, ref: Ref) -> int:
-        """For the foreign key of a root."""
+        """The id for a root's foreign key. Asking for it tells this write that `ref` becomes a root."""
         self._require([ref])
         self._roots.append(ref)
         return self._holdings[ref]
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         self._require(refs)
-        self._first_read = self._first_read or refs
+        if not self._first_read:
+            self._first_read = refs
         return (self._in_memory.get(ref) or next(self._batch.fetch([ref])) for ref in refs)
 
-    def refuse_lost(self) -> None:
-        """Refuse new roots that rest on a quarantined object. Damage further back in their history is let be."""
-        # An unchanged snapshot adds no root, yet vouches for the record that it began by reading.
-        addresses, roots = holdings.lost(self.project), set(self._roots or self._first_read)
+    def refuse_quarantined(self) -> None:
+        """Refuse the write if a new root needs a quarantined object, through its own records or through a tree.
+
+        Older records are not followed, so damage that is only in a run's history does not stop the run.
+        """
+        quarantined = holdings.quarantined(self.project)
+        # If a snapshot is unchanged we add no root, so check the existing record, which it read first, instead.
+        roots = set(self._roots or self._first_read)
         pending, seen, needed = list(roots), set(roots), []
-        while addresses and pending:
+        while quarantined and pending:
             ref = pending.pop()
-            if (ref.pool, ref.digest) in addresses:
+            if (ref.pool, ref.digest) in quarantined:
                 needed.append(ref)
             elif ref.is_record:
-                found = record_headers.parse(next(self.fetch([ref])).read())
-                if found.is_tree or ref in roots or ref in self._in_memory:
-                    pending += (unseen := set(found.dependencies) - seen)
+                header = record_headers.parse(next(self.fetch([ref])).read())
+                if header.is_tree or ref in roots or ref in self._in_memory:
+                    unseen = set(header.dependencies) - seen
+                    pending += unseen
                     seen |= unseen
         if needed:
             raise holdings.missing_dependencies(needed, self.project)
@@ -84,14 +91,16 @@ class Write:
 
 
 def lock_project(project: Project) -> bool:
-    """Queue behind the project's other writers, and say whether it holds a quarantined object.
+    """Wait for the project's other writers. Returns whether the project holds a quarantined object.
 
-    On SQLite, beginning the transaction has queued already.
+    SQLite has no row locks, and needs none: beginning the transaction took the store's write lock.
     """
     suffix = " FOR UPDATE" if connection.features.has_select_for_update else ""
-    if not (rows := sql.query(_LOCK + suffix, project.pk)):
+    rows = sql.query(_LOCK + suffix, project.pk)
+    if not rows:
         raise no_project(project.name)
-    return bool(rows[0][0])
+    [(has_quarantined,)] = rows
+    return bool(has_quarantined)
 
 
 def no_project(name: str) -> NotFound:
@@ -110,13 +119,15 @@ def transact(project: Project, blobs: Iterable[Blob] = ()) -> Iterator[Write]:
             staged = []
             for blob in blobs:
                 batch.add(blob)
+                # Admission reads records. Of other objects it needs only the reference, so their bytes are let go.
                 staged.append(blob if blob.ref.is_record else Blob(blob.ref, b""))
             with batch.sealed(), transaction.atomic():
-                has_lost = lock_project(project)
-                yield (write := Write(project, batch, staged))
-                if has_lost:
-                    write.refuse_lost()
+                has_quarantined = lock_project(project)
+                write = Write(project, batch, staged)
+                yield write
+                if has_quarantined:
+                    write.refuse_quarantined()
                 batch.publish()
     except Damaged as error:
-        damage.DamageReporter().saw(error)
+        damage.DamageReporter().report(error)
         raise

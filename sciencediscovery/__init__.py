@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["DataRef", "Error", "PastTurn", "Project", "Ref", "Run", "StateRef", "Turn", "connect", "workspace_lock"]
 
-_HOMES = {
+_NAMES_BY_MODULE = {
     "cas.errors": ("Error",),
     "cas.references": ("DataRef", "Ref", "StateRef"),
     "sciencediscovery.sdk.project": ("Project", "connect"),
@@ -34,7 +34,7 @@ name_clashes.require("cas", "versioning")
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
+    for module, names in _NAMES_BY_MODULE.items():
         if name in names:
             return getattr(import_module(module), name)
     raise AttributeError(f"module 'sciencediscovery' has no attribute {name!r}")

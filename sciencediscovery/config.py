@@ -27,11 +27,12 @@ STORE_APPS = [
 
 
 def setting(name: str) -> str | None:
+    """The environment variable `SCIENCEDISCOVERY_name`, or None if it is unset or blank."""
     return os.environ.get(f"SCIENCEDISCOVERY_{name}", "").strip() or None
 
 
 def looks_like_address(location: str) -> bool:
-    """`localhost:8000` is a server that lacks its `http://`, not a folder to create."""
+    """Whether this is like `localhost:8000`: a server's address without its `http://`, and not a folder to create."""
     return bool(re.fullmatch(r"[\w.-]+:[0-9]{2,5}/?", location))
 
 
@@ -49,7 +50,7 @@ def is_shared() -> bool:
 
 
 def database_settings(data_dir: Path) -> dict[str, Any]:
-    """An entry of `DATABASES`. It names the blob store too, since neither means anything without the other."""
+    """An entry of `DATABASES`. Its extra key `STORE` is the blob store, which always goes with its database."""
     if not is_shared():
         return _local_settings(data_dir)
     if (data_dir / "versioning" / "refs.sqlite").exists():

@@ -3,13 +3,14 @@
 import os
 from importlib.util import find_spec
 
-_HOME = os.path.dirname(os.path.dirname(__file__))
+# The folder that holds our four packages. `cas.INSTALL_FOLDER` is the same, but `cas` may be the one that is hidden.
+_INSTALL_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
 def require(*names: str) -> None:
-    """Name the module that is in the way, before importing it would run it and fail obscurely."""
+    """Raise if a user's module hides one of these packages. Importing it instead would run it, and fail obscurely."""
     for name in names:
-        found, ours = find_spec(name), os.path.join(_HOME, name, "__init__.py")
+        found, ours = find_spec(name), os.path.join(_INSTALL_FOLDER, name, "__init__.py")
         if found and found.origin and os.path.realpath(found.origin) != os.path.realpath(ours):
             raise ImportError(
                 f"{found.origin} hides ScienceDiscovery's own package `{name}`. "

@@ -1,4 +1,4 @@
-"""What follows from the current database: its blob store, and further connections to it."""
+"""The current database's blob store, and further connections to that database."""
 
 import threading
 from collections.abc import Callable
@@ -14,26 +14,26 @@ def current_store() -> BlobStore:
     return store
 
 
-def unlocked(select: str) -> str:
-    """A SELECT that locks its rows, and passes over those that others have locked. It can be part of no deadlock."""
-    return f"{select} FOR UPDATE SKIP LOCKED" if connection.features.has_select_for_update else select
+class DatabaseThreads:
+    """Starts threads on the database that was current when this object was made.
 
-
-class SecondConnection:
-    """Remembers the current database, which in the embedded SDK is current only for the length of a call."""
+    In the embedded SDK, a store's database is current only during a call, and a thread may be started after it.
+    """
 
     def __init__(self) -> None:
-        self._first = connections["default"]
+        self._original = connections["default"]
 
     def start(self, work: Callable[[], object]) -> threading.Thread:
-        """Call `work` in a new thread, whose default connection is a new one to that database."""
+        """Call `work` in a new thread, which has a connection of its own."""
 
-        def connected() -> None:
-            connections["default"] = second = type(self._first)(self._first.settings_dict)
+        def run_connected() -> None:
+            database = type(self._original)(self._original.settings_dict)
+            connections["default"] = database
             try:
                 work()
             finally:
-                second.close()
+                database.close()
 
-        (thread := threading.Thread(target=connected)).start()
+        thread = threading.Thread(target=run_connected)
+        thread.start()
         return thread

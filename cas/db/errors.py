@@ -7,9 +7,14 @@ from django.db import DataError, InterfaceError, InternalError, OperationalError
 
 from cas.errors import Error, Invalid, NoSpace, TooLarge, Unavailable, file_errors
 
-# libpq gives no code when connecting fails, only a message that names the host and the user.
-_CONNECTING = ("authentication failed", "does not exist", "too many clients", "timeout", "Connection refused")
-_DISK_FULL, _TOO_LARGE, _READ_ONLY, _NOT_ALLOWED = "53100", "54000", "25006", "42501"
+# When connecting fails, libpq gives no code. Its message names the host and the user, so we pass on only these phrases.
+_CONNECT_FAILURES = ("authentication failed", "does not exist", "too many clients", "timeout", "Connection refused")
+
+# PostgreSQL's error codes.
+_DISK_FULL = "53100"
+_TOO_LARGE = "54000"
+_READ_ONLY = "25006"  # We are connected to a standby, as after a failover.
+_NOT_ALLOWED = "42501"  # The database user lacks a right.
 
 
 @contextmanager
@@ -18,27 +23,28 @@ def store_errors() -> Iterator[None]:
         with file_errors():
             yield
     except (OperationalError, InterfaceError) as error:
-        raise _outage(error) from error
+        raise _as_our_error(error) from error
     except (InternalError, ProgrammingError) as error:
-        if _state(error) not in (_READ_ONLY, _NOT_ALLOWED):  # A standby after a failover; a role that lacks a right.
+        if _sqlstate(error) not in (_READ_ONLY, _NOT_ALLOWED):
             raise
-        raise _outage(error) from error
+        raise _as_our_error(error) from error
     except DataError as error:
         raise Invalid("INVALID_REQUEST", "A name holds a NUL character, or a number is out of range.") from error
 
 
-def _outage(error: Exception) -> Error:
-    if "disk is full" in str(error) or _state(error) == _DISK_FULL:
+def _as_our_error(error: Exception) -> Error:
+    if "disk is full" in str(error) or _sqlstate(error) == _DISK_FULL:
         return NoSpace("DISK_FULL", "The database's disk is full. Free some space and try again.")
-    if _state(error) == _TOO_LARGE:
+    if _sqlstate(error) == _TOO_LARGE:
         return TooLarge(
             "LIMIT_EXCEEDED", "A name or id is too long for PostgreSQL to index. Keep it under 2,000 bytes."
         )
     cause = str(error)
-    if (kind := type(error.__cause__)).__module__.startswith("psycopg"):
-        cause = next((phrase for phrase in _CONNECTING if phrase in cause), kind.__name__)
+    driver_error = type(error.__cause__)
+    if driver_error.__module__.startswith("psycopg"):
+        cause = next((phrase for phrase in _CONNECT_FAILURES if phrase in cause), driver_error.__name__)
     return Unavailable("DATABASE_UNAVAILABLE", f"The database did not answer, or refused: {cause}.")
 
 
-def _state(error: Exception) -> str | None:
+def _sqlstate(error: Exception) -> str | None:
     return getattr(error.__cause__, "sqlstate", None)

@@ -1,4 +1,4 @@
-"""Columns of our own."""
+"""Our own model fields."""
 
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
@@ -8,16 +8,17 @@ from cas.references import Ref, ref_from_line
 
 R = TypeVar("R")
 
+# Django's `Field` is generic only in its type stubs.
 if TYPE_CHECKING:
 
-    class _Column(models.Field[R, R]): ...
+    class _TypedField(models.Field[R, R]): ...
 else:
 
-    class _Column(models.Field, Generic[R]): ...
+    class _TypedField(models.Field, Generic[R]): ...
 
 
-class RefField(_Column[R]):
-    """Names an object, and keeps nothing alive: a root also needs a foreign key to the holding."""
+class RefField(_TypedField[R]):
+    """A reference, stored as text. It does not keep its object from collection: that takes a key to the holding."""
 
     def get_internal_type(self) -> str:
         return "TextField"
@@ -30,7 +31,7 @@ class RefField(_Column[R]):
 
 
 class QueriedJSONField(models.JSONField):
-    """JSON that queries may look inside. Other JSON columns are text on PostgreSQL too, and keep every value exact."""
+    """JSON that queries can look inside: jsonb on PostgreSQL, where our back end makes a plain `JSONField` text."""
 
     def db_type(self, connection: Any) -> str | None:
         return "jsonb" if connection.vendor == "postgresql" else super().db_type(connection)

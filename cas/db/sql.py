@@ -12,8 +12,8 @@ from typing import Any
 from django.db import connections
 from django.db.models import Field, IntegerField, Model, TextField
 
-# SQLite takes 32,766 parameters in a statement.
-_PARAMETERS = 8_000
+# Longer lists are split over several statements. SQLite takes at most 32,766 parameters in one.
+_MOST_PARAMETERS = 8_000
 
 
 def query(sql: str, *params: Any) -> list[Any]:
@@ -26,9 +26,9 @@ def query(sql: str, *params: Any) -> list[Any]:
 def query_in(sql: str, values: Sequence[Any], *params: Any) -> list[Any]:
     """Run `sql`, whose `{}` stands for `values` in an `IN ({})` that comes after all other parameters."""
     found = []
-    for start in range(0, len(values), _PARAMETERS):
-        part = values[start : start + _PARAMETERS]
-        found += query(sql.format(",".join(["%s"] * len(part))), *params, *part)
+    for start in range(0, len(values), _MOST_PARAMETERS):
+        part = values[start : start + _MOST_PARAMETERS]
+        found += query(sql.format(_placeholders(len(part))), *params, *part)
     return found
 
 
@@ -36,33 +36,40 @@ def insert_rows(sql: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
     """Run `sql`, whose `VALUES {}` stands for `rows`, in their order."""
     if not rows:
         return []
-    marks, step = f"({','.join(['%s'] * len(rows[0]))})", _PARAMETERS // len(rows[0])
+    width = len(rows[0])
+    one_row, step = f"({_placeholders(width)})", _MOST_PARAMETERS // width
     found = []
     for start in range(0, len(rows), step):
         part = rows[start : start + step]
-        found += query(sql.format(",".join([marks] * len(part))), *chain.from_iterable(part))
+        found += query(sql.format(",".join([one_row] * len(part))), *chain.from_iterable(part))
     return found
 
 
 def timestamp(moment: datetime | None) -> Any:
+    """`moment` as a parameter, in the form that Django stores."""
     return connections["default"].ops.adapt_datetimefield_value(moment)
 
 
 def insert(row: Model) -> None:
     """`row.save()` for a new row whose id nobody needs, at a fifth of the cost."""
     database = connections["default"]
-    statement, fields = _insertion(type(row))
-    values = (
-        getattr(row, name) if field is None else field.get_db_prep_save(getattr(row, name), database)
-        for name, field in fields.items()
-    )
+    statement, fields = _insert_statement(type(row))
+    values = []
+    for field in fields:
+        value = getattr(row, field.attname)
+        if not isinstance(field, (IntegerField, TextField)):  # These two need no converting.
+            value = field.get_db_prep_save(value, database)
+        values.append(value)
     query(statement, *values)
 
 
 @cache
-def _insertion(model: type[Model]) -> tuple[str, dict[str, "Field[Any, Any] | None"]]:
-    """The statement, and each attribute with its field if that has to convert the value."""
+def _insert_statement(model: type[Model]) -> tuple[str, list["Field[Any, Any]"]]:
+    """The statement, and the field of each of its parameters."""
     fields = [field for field in model._meta.concrete_fields if not field.primary_key]
-    columns, marks = ",".join(f'"{field.column}"' for field in fields), ",".join(["%s"] * len(fields))
-    converting = {field.attname: None if isinstance(field, IntegerField | TextField) else field for field in fields}
-    return f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({marks})", converting
+    columns = ",".join(f'"{field.column}"' for field in fields)
+    return f"INSERT INTO {model._meta.db_table} ({columns}) VALUES ({_placeholders(len(fields))})", fields
+
+
+def _placeholders(count: int) -> str:
+    return ",".join(["%s"] * count)

@@ -1,4 +1,4 @@
-"""Objects on their way into a bucket: announce their keys, upload, and name the keys in the admitting transaction."""
+"""Objects on their way into a bucket: announce their keys, upload, and put the keys in the objects' rows."""
 
 import secrets
 from collections.abc import Iterator, Sequence
@@ -13,14 +13,16 @@ from cas.db import sql
 from cas.errors import Damaged, Unavailable
 from cas.references import Ref
 from cas.s3 import uploads
-from cas.s3.bucket import LARGEST, concurrently
+from cas.s3.bucket import LARGEST_OBJECT, concurrently
 from cas.s3.reader import S3Reader
 from cas.stores import Stored
 
+# Small objects wait in memory until there are this many, or this many bytes, and are then sent together.
 _WAITING_OBJECTS, _WAITING_BYTES = 500, 16 * limits.MIB
 
-# Admission has locked these rows. A key that is there stays, unless we have found its bytes to be gone.
-_NAME_KEYS = """\
+# Admission has locked these rows. A row that has a key keeps it, unless we found that key's bytes to be missing.
+# SQL, because the ORM can neither join an UPDATE to a list of values nor return what it wrote.
+_SET_KEYS = """\
 UPDATE cas_object o SET key = CASE WHEN o.key = '' OR o.key = ANY(%s) THEN ours.key ELSE o.key END
 FROM unnest(%s::text[], %s::text[], %s::text[]) AS ours (pool, digest, key)
 WHERE o.digest = ours.digest AND o.pool = ours.pool RETURNING o.key
@@ -28,24 +30,26 @@ WHERE o.digest = ours.digest AND o.pool = ours.pool RETURNING o.key
 
 
 class S3Batch:
+    """A bucket's `cas.stores.Batch`."""
+
     def __init__(self, reader: S3Reader) -> None:
         self._reader = reader
         self._id = secrets.token_hex(16)
-        self._staged: dict[tuple[str, str], Stored] = {}
+        self._staged: dict[tuple[str, str], Stored] = {}  # By pool and digest.
         self._waiting: list[Blob] = []
         self._waiting_bytes = 0
-        self._gone: list[Stored] = []
-        self._spare: list[str] = []  # Keys that lost to another writer's, and those whose bytes were gone.
+        self._missing: list[Stored] = []  # Objects that had a row, but no bytes under its key.
+        self._unused_keys: list[str] = []  # The keys of those, and ours where another writer's key came first.
 
     def add(self, blob: Blob) -> None:
         ref = blob.ref
-        limits.check(ref.size, LARGEST, "Bytes in an object of a bucket")
+        limits.check(ref.size, LARGEST_OBJECT, "Bytes in an object of a bucket")
         content = verified(ref, blob.chunks(), wrong_digest)
         if (ref.pool, ref.digest) in self._staged:
             Blob(ref, content).drain()
             return
-        self._staged[ref.pool, ref.digest] = _fresh(ref)
-        if ref.size > CHUNK:  # A stream must be read before the next one begins.
+        self._stage(ref, f"{ref.pool}/{ref.hex}.{secrets.token_hex(8)}")
+        if ref.size > CHUNK:  # A large object is a stream, which must be read before the next object arrives.
             self._send([Blob(ref, content)])
             return
         self._waiting.append(Blob(ref, b"".join(content)))
@@ -54,8 +58,8 @@ class S3Batch:
             self._send_waiting()
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
-        ours = {found[:2]: found[3] for ref in refs if (found := self._staged.get((ref.pool, ref.digest)))}
-        return self._reader.fetch(refs, ours)
+        staged = [ref for ref in refs if (ref.pool, ref.digest) in self._staged]
+        return self._reader.fetch(refs, {(ref.pool, ref.digest): self._key_of(ref) for ref in staged})
 
     @contextmanager
     def sealed(self) -> Iterator[None]:
@@ -66,21 +70,33 @@ class S3Batch:
         if not self._staged:
             return
         pools, digests, _sizes, keys = map(list, zip(*self._staged.values(), strict=True))
-        if not uploads.take(self._id).issuperset(keys):
+        if not uploads.finish(self._id).issuperset(keys):
             raise Unavailable("UPLOAD_EXPIRED", "The upload took more than a day, and was collected. Send it again.")
-        named = {key for (key,) in sql.query(_NAME_KEYS, [stored[3] for stored in self._gone], pools, digests, keys)}
-        spare = [stored for stored in [*self._staged.values(), *self._gone] if stored[3] not in named]
-        uploads.condemn(spare)
-        self._spare = [stored[3] for stored in spare]
+        missing_keys = [key for *_object, key in self._missing]
+        used = {key for (key,) in sql.query(_SET_KEYS, missing_keys, pools, digests, keys)}
+        candidates = [*self._staged.values(), *self._missing]
+        unused = [(pool, digest, size, key) for pool, digest, size, key in candidates if key not in used]
+        uploads.mark_for_deletion(unused)
+        self._unused_keys = [key for *_object, key in unused]
 
     def close(self, failure: BaseException | None) -> None:
-        """Whatever fails here is left to the collector, and must not hide the outcome of the write."""
+        """Delete the keys that no object got. If that fails, collection does it, and the write's outcome stands."""
         if connection.in_atomic_block or not self._staged or isinstance(failure, DatabaseFailure):
             return
         with suppress(DatabaseFailure, Unavailable):
-            spare = self._spare if failure is None else uploads.abandon(self._id)
-            if spare and not isinstance(failure, Unavailable):
-                uploads.reap(self._reader.bucket, spare)
+            keys = self._unused_keys if failure is None else uploads.abandon(self._id)
+            if keys and not isinstance(failure, Unavailable):
+                uploads.delete_marked(self._reader.bucket, keys)
+
+    def _stage(self, ref: Ref, key: str) -> None:
+        self._staged[ref.pool, ref.digest] = (ref.pool, ref.digest, ref.size, key)
+
+    def _key_of(self, ref: Ref) -> str:
+        *_object, key = self._staged[ref.pool, ref.digest]
+        return key
+
+    def _stored(self, blobs: list[Blob]) -> list[Stored]:
+        return [self._staged[blob.ref.pool, blob.ref.digest] for blob in blobs]
 
     def _send_waiting(self) -> None:
         if self._waiting:
@@ -88,31 +104,29 @@ class S3Batch:
             self._waiting, self._waiting_bytes = [], 0
 
     def _send(self, blobs: list[Blob]) -> None:
-        keys = uploads.announce_or_borrow(self._id, [self._staged[blob.ref.pool, blob.ref.digest] for blob in blobs])
-        if lost := [blob for blob in concurrently(self._place, list(zip(blobs, keys, strict=True))) if blob]:
-            fresh = [self._staged[blob.ref.pool, blob.ref.digest] for blob in lost]
-            uploads.announce(self._id, fresh)
-            list(concurrently(self._place, [(blob, stored[3]) for blob, stored in zip(lost, fresh, strict=True)]))
+        keys = uploads.announce_or_borrow(self._id, self._stored(blobs))
+        outcomes = list(concurrently(lambda pair: self._upload_or_borrow(*pair), list(zip(blobs, keys, strict=True))))
+        if unsent := [blob for blob, is_there in zip(blobs, outcomes, strict=True) if not is_there]:
+            uploads.announce(self._id, self._stored(unsent))
+            list(concurrently(self._upload, unsent))
 
-    def _place(self, task: tuple[Blob, str]) -> Blob | None:
-        """Upload to our own key, or check the bytes under a borrowed one. Gives the blob back if those are gone."""
-        blob, key = task
+    def _upload(self, blob: Blob) -> None:
+        self._reader.bucket.put_stream(self._key_of(blob.ref), blob.chunks(), blob.ref.size)
+
+    def _upload_or_borrow(self, blob: Blob, key: str) -> bool:
+        """Upload if `key` is our own, and otherwise check the bytes under it. Returns false if those are missing."""
         ref = blob.ref
-        if key == self._staged[ref.pool, ref.digest][3]:
-            self._reader.bucket.put_stream(key, blob.chunks(), ref.size)
-            return None
+        if key == self._key_of(ref):
+            self._upload(blob)
+            return True
         try:
             self._reader.open(ref, key).drain()
         except Damaged as error:
             if error.facts["fault"] == "missing":
-                self._gone.append((ref.pool, ref.digest, ref.size, key))
-                return blob
+                self._missing.append((ref.pool, ref.digest, ref.size, key))
+                return False
             blob.drain()
             raise
         blob.drain()  # A project holds only bytes that it has sent, even when the store has them already.
-        self._staged[ref.pool, ref.digest] = (ref.pool, ref.digest, ref.size, key)
-        return None
-
-
-def _fresh(ref: Ref) -> Stored:
-    return ref.pool, ref.digest, ref.size, f"{ref.pool}/{ref.hex}.{secrets.token_hex(8)}"
+        self._stage(ref, key)
+        return True

@@ -1,5 +1,6 @@
 """The few S3 requests that a store needs. Every failure but an absent key is `Unavailable`."""
 
+import math
 import os
 import re
 from collections import deque
@@ -26,9 +27,10 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# S3 takes at most 10,000 parts, of at least 5 MiB but for the last, and deletes at most 1,000 keys at a time.
-PART, _MOST_PARTS, _MOST_DELETED = 8 * MIB, 10_000, 1_000
-LARGEST = 1 << 40  # Parts grow with their object, and a few are in memory at a time.
+PART_BYTES = 8 * MIB  # S3 wants at least 5 MiB in each part but the last.
+_MOST_PARTS = 10_000  # S3's limit for one object.
+_MOST_DELETED = 1_000  # S3's limit for one request.
+LARGEST_OBJECT = 1 << 40  # Our own limit: parts grow with their object, and a few are in memory at a time.
 _REQUESTS_AT_ONCE, _PARTS_AT_ONCE = 16, 4
 
 
@@ -43,7 +45,8 @@ class Bucket:
 
     @classmethod
     def at(cls, url: str) -> "Bucket":
-        if not (found := re.fullmatch(r"s3://([\w.-]+)((?:/[\w=-][\w.=-]*)*)/?", url, re.ASCII)):
+        found = re.fullmatch(r"s3://([\w.-]+)((?:/[\w=-][\w.=-]*)*)/?", url, re.ASCII)
+        if not found:
             message = "The bucket's URL must look like s3://BUCKET/PREFIX. Endpoint and login go in AWS_* variables."
             raise Invalid("INVALID_SETTING", message)
         return cls(found[1], f"{found[2]}/".removeprefix("/"))
@@ -52,47 +55,48 @@ class Bucket:
         return f"s3://{self.name}/{self.prefix}{key}"
 
     def get(self, key: str) -> Iterator[bytes]:
-        with _requests() as s3, closing(s3.get_object(**self._at(key))["Body"]) as body:
+        with _requests() as s3, closing(s3.get_object(**self._location(key))["Body"]) as body:
             yield from body.iter_chunks(CHUNK)
 
     def size(self, key: str) -> int | None:
         """None for any refusal: the answer to a HEAD has no body, and so cannot tell a lost key from a lost bucket."""
         with _requests() as s3, suppress(ClientError):
-            return s3.head_object(**self._at(key))["ContentLength"]
+            return s3.head_object(**self._location(key))["ContentLength"]
         return None
 
     def put(self, key: str, content: bytes) -> None:
         with _requests() as s3:
-            s3.put_object(**self._at(key), Body=content)
+            s3.put_object(**self._location(key), Body=content)
 
     def put_unless_there(self, key: str, content: bytes) -> None:
         with _requests() as s3:
             try:
-                s3.put_object(**self._at(key), Body=content, IfNoneMatch="*")
+                s3.put_object(**self._location(key), Body=content, IfNoneMatch="*")
             except ClientError as error:
                 if _code(error) not in ("PreconditionFailed", "ConditionalRequestConflict"):
                     raise
 
     def put_stream(self, key: str, chunks: Iterable[bytes], size: int) -> None:
         """The key appears only if `chunks` ends without an error."""
-        if size <= PART:
+        if size <= PART_BYTES:
             self.put(key, b"".join(chunks))
             return
         with _requests() as s3:
-            upload: Any = self._at(key) | {"UploadId": s3.create_multipart_upload(**self._at(key))["UploadId"]}
+            upload: Any = self._location(key) | {
+                "UploadId": s3.create_multipart_upload(**self._location(key))["UploadId"]
+            }
 
             def send(part: tuple[int, bytes]) -> Any:
-                return {
-                    "PartNumber": part[0],
-                    "ETag": s3.upload_part(**upload, PartNumber=part[0], Body=part[1])["ETag"],
-                }
+                number, content = part
+                answer = s3.upload_part(**upload, PartNumber=number, Body=content)
+                return {"PartNumber": number, "ETag": answer["ETag"]}
 
-            parts = enumerate(_joined(chunks, max(PART, -(-size // _MOST_PARTS))), 1)
-            sent = list(concurrently(send, parts, _PARTS_AT_ONCE))
+            part_size = max(PART_BYTES, math.ceil(size / _MOST_PARTS))
+            sent = list(concurrently(send, enumerate(_equal_parts(chunks, part_size), 1), _PARTS_AT_ONCE))
             s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": sent})
 
     def abort_parts(self, key: str) -> None:
-        """Parts that were never completed are in no listing of keys, and are billed all the same."""
+        """Discard the parts of unfinished uploads. They appear in no listing of keys, but are billed all the same."""
         with _requests() as s3:
             for page in s3.get_paginator("list_multipart_uploads").paginate(Bucket=self.name, Prefix=self.prefix + key):
                 for upload in page.get("Uploads", []):
@@ -104,17 +108,17 @@ class Bucket:
             objects: Any = [{"Key": self.prefix + key} for key in keys[start : start + _MOST_DELETED]]
             with _requests() as s3:
                 answer = s3.delete_objects(Bucket=self.name, Delete={"Objects": objects, "Quiet": True})
-            if failures := answer.get("Errors"):  # These come with a 200.
+            if failures := answer.get("Errors"):  # S3 answers 200 even if some keys were not deleted.
                 raise _unavailable(failures[0]["Code"])
 
-    def _at(self, key: str) -> dict[str, Any]:
+    def _location(self, key: str) -> dict[str, Any]:
         return {"Bucket": self.name, "Key": self.prefix + key}
 
 
 def concurrently(
     work: Callable[[Item], Result], items: Iterable[Item], width: int = _REQUESTS_AT_ONCE
 ) -> Iterator[Result]:
-    """`map`, at most `width` items ahead of its reader. After a failure, nothing more is started."""
+    """`map` in threads, with at most `width` items in progress. After a failure, nothing more is started."""
     if isinstance(items, Sequence) and len(items) <= 1:
         yield from map(work, items)
         return
@@ -128,27 +132,31 @@ def concurrently(
             yield running.popleft().result()
 
 
-def _joined(chunks: Iterable[bytes], at_least: int) -> Iterator[bytes]:
-    """Pieces of exactly this size, and then the rest: some stores want all parts but the last to be equal."""
-    held, size = list[bytes | memoryview](), 0
+def _equal_parts(chunks: Iterable[bytes], part_size: int) -> Iterator[bytes]:
+    """Regroup `chunks` into parts of exactly `part_size`, and a shorter last one. Some S3 servers insist on that."""
+    pending: list[memoryview] = []
+    room = part_size
     for chunk in chunks:
         rest = memoryview(chunk)
-        while size + len(rest) >= at_least:
-            yield b"".join([*held, rest[: at_least - size]])
-            held, rest, size = [], rest[at_least - size :], 0
-        held.append(rest)
-        size += len(rest)
-    if size:
-        yield b"".join(held)
+        while len(rest) >= room:
+            yield b"".join([*pending, rest[:room]])
+            rest = rest[room:]
+            pending, room = [], part_size
+        pending.append(rest)
+        room -= len(rest)
+    if room < part_size:
+        yield b"".join(pending)
 
 
 @contextmanager
 def _requests() -> Iterator["S3Client"]:
-    """Only a failure's name is passed on. Its message may hold the endpoint and the access key's id."""
+    """The client. Of a failure we pass on only the name: its message may hold the endpoint and the access key's id."""
     try:
         yield _client(os.getpid())
     except ClientError as error:
-        raise (NoSuchKey() if _code(error) == "NoSuchKey" else _unavailable(_code(error))) from None
+        if _code(error) == "NoSuchKey":
+            raise NoSuchKey from None
+        raise _unavailable(_code(error)) from None
     except (BotoCoreError, HTTPError) as error:
         raise _unavailable(type(error).__name__) from None
 
@@ -163,13 +171,13 @@ def _unavailable(cause: str) -> Unavailable:
 
 @cache
 def _client(_pid: int) -> "S3Client":
-    """One for each process: a forked child must not talk over its parent's connections."""
+    """Cached by process id, so that a forked child does not share its parent's connections."""
     config = Config(
         connect_timeout=3,
         read_timeout=8,
-        retries={"mode": "standard", "total_max_attempts": 2},  # Patience is the SDK's business.
+        retries={"mode": "standard", "total_max_attempts": 2},  # The SDK retries for longer.
         max_pool_connections=8 * _REQUESTS_AT_ONCE,
-        # The signature covers each body's SHA-256. Unlike the newer checksums, every S3 store knows it.
+        # The signature covers each body's SHA-256. Unlike the newer checksums, every S3 server supports that.
         s3={"payload_signing_enabled": True},
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",

@@ -1,4 +1,4 @@
-"""The blob store of a bucket."""
+"""The blob store of a bucket. `cas.stores.BlobStore` says what each method must do."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -6,16 +6,15 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import chain
 
 from cas.blobs import CHUNK
-from cas.db import sql
 from cas.errors import Conflict, Damaged, Error, Unavailable
 from cas.references import make_ref
-from cas.s3 import uploads
+from cas.s3 import tables, uploads
 from cas.s3.batch import S3Batch
 from cas.s3.bucket import NoSuchKey, concurrently
 from cas.s3.reader import S3Reader
 from cas.stores import Freed, Stored
 
-_STORE_ID = "store-id"
+_STORE_ID_KEY = "store-id"
 
 
 class S3Store(S3Reader):
@@ -31,68 +30,71 @@ class S3Store(S3Reader):
 
     def claim(self, store_id: str) -> str:
         try:
-            return b"".join(self.bucket.get(_STORE_ID)).decode(errors="replace")
+            return b"".join(self.bucket.get(_STORE_ID_KEY)).decode(errors="replace")
         except NoSuchKey:
-            if sql.query("SELECT 1 FROM cas_object LIMIT 1"):
+            if tables.objects().exists():
                 message = (
                     f"The database has objects, but {self.bucket.url()} holds no store. Check its name and prefix."
                 )
                 raise Conflict("STORE_MISMATCH", message) from None
-        self.bucket.put_unless_there(_STORE_ID, store_id.encode())
-        return self.claim(store_id)
+        self.bucket.put_unless_there(_STORE_ID_KEY, store_id.encode())
+        return self.claim(store_id)  # Read it back: another store may have written first.
 
     def ping(self) -> None:
-        if self.bucket.size(_STORE_ID) is None:
+        if self.bucket.size(_STORE_ID_KEY) is None:
             raise Unavailable("BUCKET_UNAVAILABLE", "The bucket refused to show the store's id.")
 
     def read(self, stored: Stored) -> bytes:
-        return self.open(make_ref(*stored[:3]), stored[3]).read()
+        pool, digest, size, key = stored
+        return self.open(make_ref(pool, digest, size), key).read()
 
     def read_ahead(self, objects: Sequence[Stored]) -> Iterator[bytes | None]:
         def read_if_small(stored: Stored) -> bytes | None:
+            _pool, _digest, size, _key = stored
             try:
-                return self.read(stored) if stored[2] <= CHUNK else None
-            except Damaged:
+                return self.read(stored) if size <= CHUNK else None
+            except Damaged:  # The caller then uses `read`, which raises it again.
                 return None
 
         return concurrently(read_if_small, objects)
 
     def inspect(self, objects: Sequence[Stored], *, quick: bool) -> Iterator[tuple[int, Error]]:
-        def fault(stored: Stored) -> Error | None:
+        def find_fault(stored: Stored) -> Error | None:
+            pool, digest, size, key = stored
+            if quick and key and self.bucket.size(key) == size:
+                return None
             try:
-                if not (quick and stored[3] and self.bucket.size(stored[3]) == stored[2]):
-                    self.open(make_ref(*stored[:3]), stored[3]).drain()
+                self.open(make_ref(pool, digest, size), key).drain()
             except Damaged as error:
                 return error
             return None
 
-        return ((position, error) for position, error in enumerate(concurrently(fault, objects)) if error)
+        return ((position, error) for position, error in enumerate(concurrently(find_fault, objects)) if error)
 
     def sweeping(self) -> AbstractContextManager[None]:
-        """No writer need wait: the rows of its uploads keep its keys."""
+        """A bucket needs no lock: a writer's `Upload` rows protect the keys that it uses."""
         return nullcontext()
 
     def release(self, objects: Sequence[Stored]) -> None:
-        uploads.condemn(objects)
+        uploads.mark_for_deletion(objects)
 
     def remove(self, objects: Sequence[Stored]) -> None:
-        uploads.reap(self.bucket, [stored[3] for stored in objects])
+        uploads.delete_marked(self.bucket, [key for *_object, key in objects])
 
     def set_aside(self, stored: Stored) -> str:
-        """The damaged key itself goes with the next collection, when this transaction is known to have committed."""
+        """Copies the bytes. The damaged key is only marked for deletion, since this transaction may yet roll back."""
         pool, digest, size, key = stored
-        sql.query("UPDATE cas_object SET key = '' WHERE digest = %s AND pool = %s", digest, pool)
-        uploads.condemn([stored])
-        chunks, aside = (
-            self._chunks(make_ref(pool, digest, size), key),
-            f"quarantine/{pool}.{digest[7:]}.{time.time_ns()}",
-        )
+        ref = make_ref(pool, digest, size)
+        tables.objects().filter(pool=pool, digest=digest).update(key="")
+        uploads.mark_for_deletion([stored])
+        chunks = self.unverified_chunks(ref, key)
         try:
             first = next(chunks, b"")
-        except Damaged:
+        except Damaged:  # There are no bytes to keep.
             return ""
-        self.bucket.put_stream(aside, chain([first], chunks), self.bucket.size(key) or size)
-        return self.bucket.url(aside)
+        copy_key = f"quarantine/{pool}.{ref.hex}.{time.time_ns()}"
+        self.bucket.put_stream(copy_key, chain([first], chunks), self.bucket.size(key) or size)
+        return self.bucket.url(copy_key)
 
     def clear_leftovers(self, *, dry_run: bool) -> Freed:
-        return uploads.reap_all(self.bucket, dry_run=dry_run)
+        return uploads.delete_leftovers(self.bucket, dry_run=dry_run)

@@ -1,16 +1,26 @@
-"""The rows that keep a key alive while no object names it. One with no batch asks for its key to be deleted."""
+"""The `Upload` table, which keeps track of the keys that no object names yet, or any more.
+
+A row with a batch id protects its key while that batch is being written. A row without one marks its key for deletion.
+"""
 
 from collections.abc import Iterable, Sequence
+from datetime import timedelta
+
+from django.db.models import Count, Exists, OuterRef, Q, Sum
+from django.db.models.functions import Now
 
 from cas.db import sql
-from cas.s3.bucket import PART, Bucket
+from cas.s3 import tables
+from cas.s3.bucket import PART_BYTES, Bucket
 from cas.stores import Freed, Stored
 
 _PAGE = 1_000
-_IS_OVERDUE = "created_at < now() - interval '24 hours'"
+_LONGEST_UPLOAD = timedelta(hours=24)
 
-# The lock holds off the sweeper until our row can be seen. So a key that no row names can never be named again.
-_BORROW = """\
+# SQL, because the ORM has neither FOR KEY SHARE nor INSERT ... SELECT, and this must be one statement. The lock stops
+# collection from deleting an object's row until our Upload row is visible. So there is no moment at which no row
+# names a borrowed key, and a key that no row names is safe to delete.
+_ANNOUNCE_OR_BORROW = """\
 WITH found AS (
     SELECT pool, digest, size, key FROM cas_object WHERE digest = ANY(%s) AND state = 'stored' AND key <> ''
     FOR KEY SHARE SKIP LOCKED
@@ -21,54 +31,71 @@ WITH found AS (
 )
 INSERT INTO cas_upload (batch, digest, size, key) SELECT %s, digest, size, key FROM wanted RETURNING key
 """
-_IS_NAMED = """\
-EXISTS (SELECT 1 FROM cas_object o WHERE o.digest = u.digest AND o.key = u.key)
-OR EXISTS (SELECT 1 FROM cas_upload live WHERE live.key = u.key AND live.batch <> '')
-"""
+# SQL, because the ORM cannot return the rows that it deletes or updates. Reading them first would race with collection.
+_FINISH = "DELETE FROM cas_upload WHERE batch = %s RETURNING key"
+_ABANDON = "UPDATE cas_upload SET batch = '' WHERE batch = %s RETURNING key"
 
 
 def announce(batch: str, objects: Sequence[Stored]) -> None:
-    """Before the first byte is sent, so that whatever a dead writer leaves can be found."""
-    rows = [(batch, digest, size, key) for _pool, digest, size, key in objects]
-    sql.insert_rows("INSERT INTO cas_upload (batch, digest, size, key) VALUES {}", rows)
+    """Record keys before their first byte is sent, so that collection can find what a dead writer leaves."""
+    uploads = tables.uploads()
+    uploads.bulk_create(
+        [uploads.model(batch=batch, digest=digest, size=size, key=key) for _pool, digest, size, key in objects]
+    )
 
 
 def announce_or_borrow(batch: str, objects: Sequence[Stored]) -> list[str]:
-    """The key that is now held for each object: the one that it is stored under already, or else the one given."""
-    pools, digests, sizes, keys = map(list, zip(*objects, strict=True))
-    held = {key.rpartition(".")[0]: key for (key,) in sql.query(_BORROW, digests, pools, digests, sizes, keys, batch)}
-    return [held[key.rpartition(".")[0]] for key in keys]
+    """Protect one key for each object, and return those keys in order.
+
+    An object that is stored already borrows the key that it has. Any other gets the new key that it comes with.
+    """
+    pools, digests, sizes, new_keys = map(list, zip(*objects, strict=True))
+    rows = sql.query(_ANNOUNCE_OR_BORROW, digests, pools, digests, sizes, new_keys, batch)
+    protected = {_address_in(key): key for (key,) in rows}
+    return [protected[_address_in(key)] for key in new_keys]
 
 
-def take(batch: str) -> set[str]:
-    """In the transaction that admits them: the keys that the collector has not given up on."""
-    return {key for (key,) in sql.query("DELETE FROM cas_upload WHERE batch = %s RETURNING key", batch)}
+def _address_in(key: str) -> str:
+    """A key is `POOL/HASH.RANDOM`."""
+    return key.rpartition(".")[0]
+
+
+def finish(batch: str) -> set[str]:
+    """Delete a batch's rows, in the transaction that admits it. Returns their keys, without any that has expired."""
+    return {key for (key,) in sql.query(_FINISH, batch)}
 
 
 def abandon(batch: str) -> list[str]:
-    return [key for (key,) in sql.query("UPDATE cas_upload SET batch = '' WHERE batch = %s RETURNING key", batch)]
+    """Mark the keys of a failed batch for deletion, and return them."""
+    return [key for (key,) in sql.query(_ABANDON, batch)]
 
 
-def condemn(objects: Iterable[Stored]) -> None:
-    announce("", [stored for stored in objects if stored[3]])
+def mark_for_deletion(objects: Iterable[Stored]) -> None:
+    announce("", [(pool, digest, size, key) for pool, digest, size, key in objects if key])
 
 
-def reap(bucket: Bucket, keys: Sequence[str]) -> None:
-    """Delete those of the condemned `keys` that no row names. Call it outside any transaction."""
-    rows = sql.query(f"SELECT id, key, size, {_IS_NAMED} FROM cas_upload u WHERE batch = '' AND key = ANY(%s)", keys)
-    unnamed = {key: size for _pk, key, size, is_named in rows if not is_named}
-    for key in (key for key, size in unnamed.items() if size > PART):
-        bucket.abort_parts(key)
-    bucket.delete(list(unnamed))
-    sql.query("DELETE FROM cas_upload WHERE id = ANY(%s)", [row[0] for row in rows])
+def delete_marked(bucket: Bucket, keys: Sequence[str]) -> None:
+    """Delete those of `keys` that are marked, unless an object or a batch uses them. Call it outside a transaction."""
+    used_by_object = Exists(tables.objects().filter(digest=OuterRef("digest"), key=OuterRef("key")))
+    used_by_batch = Exists(tables.uploads().filter(key=OuterRef("key")).exclude(batch=""))
+    # One query for both: a commit moves a key from its batch to its object, and two queries could miss it.
+    marked = tables.uploads().filter(batch="", key__in=keys).annotate(is_used=used_by_object | used_by_batch)
+    rows = list(marked.values_list("pk", "key", "size", "is_used"))
+    unused = {key: size for _pk, key, size, is_used in rows if not is_used}
+    for key, size in unused.items():
+        if size > PART_BYTES:
+            bucket.abort_parts(key)
+    bucket.delete(list(unused))
+    if rows:
+        tables.uploads().filter(pk__in=[pk for pk, *_rest in rows]).delete()
 
 
-def reap_all(bucket: Bucket, *, dry_run: bool) -> Freed:
-    """What is condemned, and what writers announced a day ago and never admitted."""
-    counting = f"SELECT count(*), sum(size) FROM cas_upload WHERE batch = '' OR {_IS_OVERDUE}"
-    [(count, size)] = sql.query(counting)
-    if count and not dry_run:
-        sql.query(f"UPDATE cas_upload SET batch = '' WHERE batch <> '' AND {_IS_OVERDUE}")
-        while rows := sql.query("SELECT key FROM cas_upload WHERE batch = '' LIMIT %s", _PAGE):
-            reap(bucket, [key for (key,) in rows])
-    return Freed(count, int(size or 0))
+def delete_leftovers(bucket: Bucket, *, dry_run: bool) -> Freed:
+    """Delete all marked keys, and those that writers announced over a day ago and never admitted."""
+    is_marked, has_expired = Q(batch=""), Q(created_at__lt=Now() - _LONGEST_UPLOAD)
+    found = tables.uploads().filter(is_marked | has_expired).aggregate(count=Count("pk"), bytes=Sum("size", default=0))
+    if found["count"] and not dry_run:
+        tables.uploads().filter(~is_marked, has_expired).update(batch="")
+        while keys := list(tables.uploads().filter(is_marked).values_list("key", flat=True)[:_PAGE]):
+            delete_marked(bucket, keys)
+    return Freed(found["count"], found["bytes"])

@@ -211,7 +211,7 @@ class _ProjectCollector:
             if not Holding.objects.filter(pk=record.id).exists():  # Another collection has just deleted it.
                 return []
             if isinstance(error, Damaged):
-                damage.DamageReporter().saw(error)
+                damage.DamageReporter().report(error)
             raise Damaged("OBJECT_DAMAGED", f"{record.digest} cannot be read.", digest=record.digest) from error
 
 

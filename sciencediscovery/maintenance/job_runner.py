@@ -67,7 +67,7 @@ def perform_next(
     if not (job := jobs.claim(among)):
         return False
     logger.info("Starting %s, attempt %s.", job, job.attempts)
-    attempt = jobs.Attempt(job, shutdown)
+    attempt = jobs.ClaimedJob(job, shutdown)
     try:
         with store_errors(), attempt.beating(watcher):
             result = _perform(job, attempt.progress)

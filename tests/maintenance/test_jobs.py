@@ -30,7 +30,7 @@ def test_a_silent_worker_is_replaced_and_the_job_goes_on_from_its_cursor(local, 
 
     refs = [local.put(str(n)) for n in range(10)]
     number = local.start_verify(everything=True).id
-    first = jobs.Attempt(jobs.claim(Job.objects.all()), threading.Event())
+    first = jobs.ClaimedJob(jobs.claim(Job.objects.all()), threading.Event())
     assert jobs.claim(Job.objects.all()) is None
     Job.objects.update(heartbeat_at=LONG_AGO, done=6, cursor=Object.objects.get(digest=refs[5].digest).pk)
     check, checked = verifier.check, []

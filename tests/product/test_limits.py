@@ -34,7 +34,7 @@ def limits_in_the_code():
         "Records in a batch": limits.BATCH_RECORD_BYTES,
         "Seconds that an upload may stall": limits.STALL_SECONDS,
         "Items on a page of a list": limits.PAGE_ITEMS,
-        "One object in an S3 bucket": bucket.LARGEST,
+        "One object in an S3 bucket": bucket.LARGEST_OBJECT,
         "One record": limits.RECORD_BYTES,
         "Nesting of a record or payload": limits.NESTING,
         "One payload when read": limits.PAYLOAD_BYTES,

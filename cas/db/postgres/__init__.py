@@ -1,1 +1,1 @@
-"""Django's PostgreSQL backend, made to keep and compare values as SQLite does, and to outlive a restart."""
+"""Django's PostgreSQL back end, made to keep and compare values as SQLite does, and to reconnect after a restart."""

@@ -9,8 +9,9 @@ from django.db.backends.postgresql import base, operations, schema
 
 from cas.errors import Invalid
 
-# The keepalives free the locks of a server whose machine has gone. Nothing is acknowledged before it is on disk.
-_SESSION = """
+# With the keepalives, PostgreSQL notices when one of our machines has died, and frees its locks.
+# The last statement makes sure that a commit is on disk before we acknowledge it.
+_SESSION_SETTINGS = """
 SET jit = off; SET random_page_cost = 1.1; SET default_transaction_isolation = 'read committed';
 SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
 SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'
@@ -26,12 +27,17 @@ class _Operations(operations.DatabaseOperations):
 
 class _SchemaEditor(schema.DatabaseSchemaEditor):
     def column_sql(self, model: Any, field: Any, include_default: bool = False) -> Any:  # noqa: FBT002
-        """Prefix ranges and cursors rest on byte order, whatever the database's locale is."""
+        """Make text sort by its bytes, whatever the database's locale is. Prefix searches and paging need that."""
         definition, params = super().column_sql(model, field, include_default)
-        return definition and re.sub(r"^text\b", 'text COLLATE "C"', definition), params
+        if definition:  # A many-to-many field has no column.
+            definition = re.sub(r"^text\b", 'text COLLATE "C"', definition)
+        return definition, params
 
     def _create_like_index_sql(self, model: Any, field: Any) -> None:
-        """In byte order, the ordinary index serves LIKE too."""
+        """Skip the second index that Django adds for LIKE: in byte order, the ordinary one serves it.
+
+        Django has no setting or public hook for this.
+        """
 
 
 class DatabaseWrapper(base.DatabaseWrapper):
@@ -45,20 +51,22 @@ class DatabaseWrapper(base.DatabaseWrapper):
 
     def init_connection_state(self) -> None:
         super().init_connection_state()
-        if (encoding := self.connection.info.parameter_status("server_encoding")) != "UTF8":
+        encoding = self.connection.info.parameter_status("server_encoding")
+        if encoding != "UTF8":
             self.close()
             raise Invalid("INVALID_SETTING", f"The database's encoding is {encoding}. Create it with ENCODING 'UTF8'.")
         with self.wrap_database_errors:
-            self.connection.execute(_SESSION)
+            self.connection.execute(_SESSION_SETTINGS)
 
     def close_if_health_check_failed(self) -> None:
-        """Django calls this before each statement. Between transactions, a server speaks only to say goodbye."""
+        """Drop a connection that PostgreSQL has closed, so that Django opens another. Called before each statement."""
         if self.connection is not None and self.autocommit and not self.in_atomic_block and self._has_hung_up():
             self.close()
 
     def _has_hung_up(self) -> bool:
+        """Needs no round trip: between transactions, PostgreSQL sends us something only when it disconnects."""
         if self.connection.closed:
             return True
-        waiting = select.poll()
-        waiting.register(self.connection.fileno(), select.POLLIN)
-        return bool(waiting.poll(0))
+        poller = select.poll()
+        poller.register(self.connection.fileno(), select.POLLIN)
+        return bool(poller.poll(0))

@@ -1,1 +1,1 @@
-"""The SQLite database backend, with every write under one file lock."""
+"""The SQLite database back end, with every write under one file lock."""
