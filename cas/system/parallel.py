@@ -98,6 +98,11 @@ def shares_of(items: Sequence[Task], sizes: Sequence[int], share: int = 4 << 20)
     return shares
 
 
+def share_per_core(items: Sequence[Task], sizes: Sequence[int]) -> list[Sequence[Task]]:
+    """Like `shares_of`, for work so brief that handing out many small shares would cost more than it gains."""
+    return shares_of(items, sizes, (sum(sizes) + FILE_WEIGHT * len(items)) // cores())
+
+
 def spread(
     work: Callable[[Task], Result],
     shares: Sequence[Task],
@@ -116,15 +121,19 @@ def spread(
     def work_on(index: int) -> Result:
         return work(shares[index])  # A forked worker has the shares already, so it is sent only a number.
 
+    # With a core for every share, this process does the first share itself, which saves starting a worker.
+    own = 1 if len(shares) <= cores() else 0
+    indexes = range(own, len(shares))
     if workers.can_fork():
         start_worker = workers.fork if uses_store else _fork_plain_worker
-        size = min(cores() + 1 if uses_store else cores(), len(shares))
+        size = min(cores() + 1 if uses_store else cores(), len(indexes))
     else:
         start_worker, size = None, min(cores(), 4)
-    with pooled(work_on, range(len(shares)), size=size, start_worker=start_worker, ahead=len(shares)) as results:
+    with pooled(work_on, indexes, size=size, start_worker=start_worker, ahead=len(indexes)) as results:
         if meanwhile and start_worker:
             meanwhile()
-        return [result for _index, result in results]
+        own_results = [work(share) for share in shares[:own]]
+        return own_results + [result for _index, result in results]
 
 
 def _fork_plain_worker(work: Callable[[Any], Any]) -> workers.Worker:

@@ -78,6 +78,12 @@ print(is_forked())
     assert start(tmp_path, code).communicate() == ("started\nTrue\nFalse\n", "")
 
 
+@pytest.mark.parametrize("number", [0, 1, 2, 3, 50])
+def test_spread_keeps_the_order_of_any_number_of_shares(tmp_path, number):
+    printed, _errors = start(tmp_path, f"print(parallel.spread(hex, range({number})))").communicate()
+    assert printed == f"started\n{[hex(share) for share in range(number)]}\n"
+
+
 def test_a_forked_worker_that_dies_is_an_error(tmp_path):
     _printed, errors = start(tmp_path, "parallel.spread(os._exit, range(8))").communicate()
     assert errors.endswith("ChildProcessError: A worker process was killed\n")

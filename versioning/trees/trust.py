@@ -14,7 +14,7 @@ from versioning.trees.hashing import Stamp, stamp_of
 from versioning.trees.nodes import File
 
 # We call `fstatat` directly and compare its raw bytes, because `os.lstat` spends a third of its time building a result.
-# With `os.lstat(name, dir_fd=...)`, a turn over 20,000 unchanged files takes 30% longer (`benchmarks/trusted_stat.py`).
+# With `os.lstat(name, dir_fd=...)`, a turn over 20,000 unchanged files takes 18% longer (`benchmarks/trusted_stat.py`).
 # We never look inside the bytes, so their layout does not matter. If they differ, `os.lstat` decides.
 _fstatat = getattr(ctypes.PyDLL(None), "fstatat", None) if sys.platform == "linux" else None
 _AT_SYMLINK_NOFOLLOW = 0x100
@@ -48,7 +48,7 @@ def still_trusted(names: dict[bytes, list[bytes]], cache: StatCache) -> StatCach
     if not any(files.names for files in cache.values()):
         return {path: Trusted() for path in names}
     same_names = [path for path in names if path in cache and cache[path].raw and names[path] == cache[path].names]
-    shares = parallel.shares_of(same_names, [len(names[path]) * _STAT_WEIGHT for path in same_names])
+    shares = parallel.share_per_core(same_names, [len(names[path]) * _STAT_WEIGHT for path in same_names])
     unchanged = set().union(*parallel.spread(lambda share: _RawStats().unchanged(share, cache), shares))
     reader = _RawStats()
     return {
