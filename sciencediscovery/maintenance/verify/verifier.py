@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Count, Exists, Max, OuterRef, Q, QuerySet
+from django.db.models import Count, Max, QuerySet
 
 from cas import damage
 from cas.db import sql
@@ -28,6 +28,16 @@ _MOST_REMEMBERED = 100_000
 _TASK_OBJECTS, _TASK_BYTES = 1_000, 16 * MIB
 _WORTH_PROCESSES = 4_000  # Objects enough to repay starting an interpreter for each core.
 
+# The scans are raw SQL. The ORM adds almost a microsecond to each row, which is a tenth of `verify --quick`.
+_OBJECTS = "SELECT id, pool, digest, size, key FROM cas_object WHERE id > %s AND id <= %s ORDER BY id LIMIT %s"
+_HOLDINGS_OF_OBJECTS = "SELECT object_id, project_id, is_record FROM cas_holding WHERE object_id BETWEEN %s AND %s"
+# An object that is held both as plain bytes and as a record is listed once, as a record.
+_HOLDINGS_OF_PROJECT = """\
+SELECT h.id, o.pool, o.digest, o.size, o.key, h.is_record FROM cas_holding h CROSS JOIN cas_object o
+WHERE o.id = h.object_id AND h.project_id = %s AND h.id > %s AND h.id <= %s AND (h.is_record OR NOT EXISTS (
+    SELECT 1 FROM cas_holding r WHERE r.object_id = h.object_id AND r.project_id = h.project_id AND r.is_record))
+ORDER BY h.id LIMIT %s
+"""
 # Raw SQL, to make the database start from the digests: CROSS JOIN fixes the order for SQLite, and the subquery hides
 # the project from PostgreSQL's planner. Otherwise either may read all of the project's holdings for each task.
 _HELD_BY_DIGEST = """\
@@ -86,12 +96,10 @@ class Verifier:
         self._check_all(items_up_to(extent["last_id"]), extent["count"])
 
     def _objects(self, last_id: int) -> Iterator[Item]:
-        objects = Object.objects.filter(pk__lte=last_id).values_list("pk", "pool", "digest", "size", "key")
-        for page in self._pages(objects):
+        for page in self._pages(partial(sql.query, _OBJECTS), last_id):
             by_id = {row[0]: row[1:] for row in page}
-            holdings = Holding.objects.filter(object__gte=page[0][0], object__lte=page[-1][0])
             holders, recent = defaultdict(list), self._recently_held()
-            for object_id, project_id, is_record in holdings.values_list("object", "project", "is_record"):
+            for object_id, project_id, is_record in sql.query(_HOLDINGS_OF_OBJECTS, page[0][0], page[-1][0]):
                 if stored := by_id.get(object_id):
                     pool, digest, size, _key = stored
                     recent[project_id].add((pool, digest, size, is_record))
@@ -101,20 +109,16 @@ class Verifier:
                 yield object_id, stored, holders.get(object_id, ())
 
     def _holdings(self, project: Project, last_id: int) -> Iterator[Item]:
-        # An object that is held both as plain bytes and as a record is checked once, as a record.
-        as_record = Holding.objects.filter(object=OuterRef("object"), project=OuterRef("project"), is_record=True)
-        holdings = Holding.objects.filter(Q(is_record=True) | ~Exists(as_record), project=project, pk__lte=last_id)
-        rows = holdings.values_list("pk", "object__pool", "object__digest", "object__size", "object__key", "is_record")
-        for page in self._pages(rows):
+        for page in self._pages(partial(sql.query, _HOLDINGS_OF_PROJECT, project.pk), last_id):
             recent = self._recently_held()[project.pk]
             for holding_id, pool, digest, size, key, is_record in page:
                 recent.add((pool, digest, size, is_record))
                 yield holding_id, (pool, digest, size, key), (project.pk,) if is_record else ()
 
-    def _pages(self, rows: QuerySet[Any, Any]) -> Iterator[list[Any]]:
-        """`rows`, whose first column is the id, in order from the job's cursor."""
+    def _pages(self, query: Callable[[int, int, int], list[Any]], last_id: int) -> Iterator[list[Any]]:
+        """The rows from the job's cursor up to `last_id`. The first column of each is its id."""
         _done, after = self._progress.position
-        while page := list(rows.filter(pk__gt=after).order_by("pk")[:_PAGE]):
+        while page := query(after, last_id, _PAGE):
             yield page
             after = page[-1][0]
 
