@@ -133,7 +133,7 @@ def at_address(project: Project, pool: str, digest: str) -> Ref:
 
 
 def pin(holding_ids: Iterable[int]) -> None:
-    # SQL, because with `bulk_create` a `put` of a small object took over 10% longer.
+    # SQL, because with `bulk_create` a `put` of a small object took about 8% longer.
     sql.insert_rows("INSERT INTO cas_pin (holding_id) VALUES {} ON CONFLICT DO NOTHING", [(pk,) for pk in holding_ids])
 
 
