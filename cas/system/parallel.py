@@ -5,13 +5,18 @@ Small files keep Python busy between system calls, so threads gain little on the
 
 import os
 import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any, TypeVar
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from cas.system import workers
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -45,43 +50,63 @@ def pooled(
     At most `ahead` tasks are taken before their results are read, so memory stays flat. Reading the result of a task
     that failed raises its error, or `ChildProcessError` if its process died. Once the block ends, nothing is running.
     """
-    from concurrent.futures import ThreadPoolExecutor  # slow to import
-    from queue import SimpleQueue
+    from concurrent.futures import Future  # slow to import
 
-    idle = SimpleQueue[Callable[[Task], Result]]()
-
-    def perform(task: Task) -> tuple[Task, Result]:
-        call = idle.get()
-        try:
-            return task, call(task)
-        finally:
-            idle.put(call)
-
-    threads = ThreadPoolExecutor(size)  # It starts no thread before the first task, and so none before a fork.
+    # These are plain threads, because a `ThreadPoolExecutor` refuses work in an `atexit` handler.
+    threads: list[threading.Thread] = []
     processes: list[workers.Worker] = []
+    queued = SimpleQueue[tuple[Task, Future[Result]] | None]()
+    unread = deque[tuple[Task, Future[Result]]]()
+    remaining = iter(tasks)
+
+    def submit(count: int) -> None:
+        for task in islice(remaining, count):
+            unread.append((task, Future()))
+            queued.put(unread[-1])
+
+    def results() -> Iterator[tuple[Task, Result]]:
+        while unread:
+            task, future = unread.popleft()
+            yield task, future.result()
+            submit(1)
+
     try:
-        for _ in range(size):
-            if start_worker:
-                processes.append(start_worker(work))
-                idle.put(processes[-1].call)
-            else:
-                idle.put(work)
-        waiting = iter(tasks)
-        running = deque(threads.submit(perform, task) for task in islice(waiting, ahead))
-
-        def results() -> Iterator[tuple[Task, Result]]:
-            while running:
-                yield running.popleft().result()
-                running.extend(threads.submit(perform, task) for task in islice(waiting, 1))
-
+        calls = [work] * size
+        if start_worker:  # Before any thread starts, since it may fork.
+            processes.extend(start_worker(work) for _ in range(size))
+            calls = [process.call for process in processes]
+        for call in calls:
+            thread = threading.Thread(target=_take_tasks, args=(queued, call))
+            thread.start()
+            threads.append(thread)
+        submit(ahead)
         yield results()
     finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-        for process in processes:
-            process.hang_up()
-        threads.shutdown()
-        for process in processes:
-            process.close()
+        for _task, future in unread:
+            future.cancel()
+        queued.put(None)
+        _shut_down(threads, processes)
+
+
+def _take_tasks(queued: "SimpleQueue[tuple[Task, Future[Result]] | None]", call: Callable[[Task], Result]) -> None:
+    """Perform tasks until the queue gives None."""
+    while entry := queued.get():
+        task, future = entry
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call(task))
+            except BaseException as error:  # noqa: BLE001 - whoever reads the result raises it
+                future.set_exception(error)
+    queued.put(None)  # For the next thread.
+
+
+def _shut_down(threads: list[threading.Thread], processes: list[workers.Worker]) -> None:
+    for process in processes:
+        process.hang_up()  # This also frees a thread that is waiting for the process.
+    for thread in threads:
+        thread.join()
+    for process in processes:
+        process.close()
 
 
 def shares_of(items: Sequence[Task], sizes: Sequence[int], share: int = 4 << 20) -> list[Sequence[Task]]:

@@ -12,7 +12,7 @@ import pytest
 import sciencediscovery as sd
 from cas.db import sql
 from tests.support.harness import environment
-from tests.support.helpers import chat_turn, refused, stored_files, write_files
+from tests.support.helpers import chat_turn, listing, refused, stored_files, write_files
 
 
 def record(project):
@@ -70,6 +70,22 @@ def test_collection_removes_the_bytes_even_after_the_main_thread_has_ended(local
     """
     local.unpin(local.put("private"))
     assert (run_script(script, data_dir), stored_files(data_dir)) == ("", {})
+
+
+@pytest.mark.parametrize(
+    "at_the_end",
+    ["atexit.register(save)", "threading.Thread(target=lambda: (threading.main_thread().join(), save())).start()"],
+)
+def test_many_files_are_snapshotted_as_the_program_ends(local, data_dir, work, tmp_path, at_the_end):
+    write_files(work, {f"{number}.txt": str(number) for number in range(1_000)})
+    script = f"""if True:
+        import atexit, sys, threading, sciencediscovery as sd
+        (project := sd.connect(sys.argv[1])).runs()
+        def save(): print(project.snapshot(sys.argv[2]).digest)
+        {at_the_end}
+    """
+    local.restore(run_script(script, data_dir, work).strip(), tmp_path / "back")
+    assert listing(tmp_path / "back") == listing(work)
 
 
 def test_two_data_directories_stay_apart(local, tmp_path, empty_store):
