@@ -72,7 +72,7 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
-            name="Progress",
+            name="IndexPosition",
             fields=[
                 (
                     "project",
@@ -86,6 +86,7 @@ class Migration(migrations.Migration):
                 ),
                 ("last_turn_id", models.BigIntegerField()),
             ],
+            options={"db_table": "search_progress"},
         ),
         migrations.CreateModel(
             name="Unread",
