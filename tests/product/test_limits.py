@@ -11,7 +11,7 @@ import pytest
 
 from cas import limits
 from tests.support.harness import ROOT, environment
-from tests.web.test_http import cut_off
+from tests.support.helpers import cut_off
 
 _UNITS = {"": 1, "MiB": 1 << 20, "GiB": 1 << 30, "TiB": 1 << 40}
 

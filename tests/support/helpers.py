@@ -3,8 +3,10 @@
 import hashlib
 import os
 import shutil
+import socket
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -90,3 +92,17 @@ def listing(root):
                 with open(path, "rb") as file:
                     found[name] = (hashlib.file_digest(file, "sha256").digest(), os.stat(path).st_mode & 0o111)
     return found
+
+
+def cut_off(http, method, route, headers, pieces):
+    """Send the start of a request, stop sending, and return the answer."""
+    url = urlsplit(f"{http.base_url}{route}")
+    head = {"Host": url.netloc, "Authorization": http.headers["Authorization"], "Connection": "close", **headers}
+    with socket.create_connection((url.hostname, url.port), timeout=60) as connection:
+        connection.sendall(
+            "\r\n".join([f"{method} {url.path} HTTP/1.1", *(f"{k}: {v}" for k, v in head.items()), "\r\n"]).encode()
+        )
+        for piece in pieces:
+            connection.sendall(piece)
+        connection.shutdown(socket.SHUT_WR)
+        return connection.makefile("rb").read().decode()

@@ -17,7 +17,16 @@ from benchmarks.measure import peak_mib
 from cas import framing
 from cas.blobs import blob_of
 from tests.support.harness import SHARED_STORES, Server
-from tests.support.helpers import chat_turn, flip_byte, listing, object_path, refused, stored_files, write_files
+from tests.support.helpers import (
+    chat_turn,
+    cut_off,
+    flip_byte,
+    listing,
+    object_path,
+    refused,
+    stored_files,
+    write_files,
+)
 
 ASK = {"role": "user", "content": "Plot it."}
 
@@ -26,20 +35,6 @@ def problem(response):
     assert response.headers["Content-Type"] == "application/problem+json", response.text
     assert response.json()["status"] == response.status_code
     return response.status_code, response.json()["code"]
-
-
-def cut_off(http, method, route, headers, pieces):
-    """Send the start of a request, stop sending, and return the answer."""
-    url = urlsplit(f"{http.base_url}{route}")
-    head = {"Host": url.netloc, "Authorization": http.headers["Authorization"], "Connection": "close", **headers}
-    with socket.create_connection((url.hostname, url.port), timeout=60) as connection:
-        connection.sendall(
-            "\r\n".join([f"{method} {url.path} HTTP/1.1", *(f"{k}: {v}" for k, v in head.items()), "\r\n"]).encode()
-        )
-        for piece in pieces:
-            connection.sendall(piece)
-        connection.shutdown(socket.SHUT_WR)
-        return connection.makefile("rb").read().decode()
 
 
 def test_a_blob_goes_up_and_down(http):
