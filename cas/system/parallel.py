@@ -8,9 +8,9 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from cas.system import workers
@@ -89,14 +89,18 @@ def pooled(
 
 
 def _take_tasks(queued: "SimpleQueue[tuple[Task, Future[Result]] | None]", call: Callable[[Task], Result]) -> None:
-    """Perform tasks until the queue gives None."""
+    """Perform tasks until the queue gives None. A failure drops the queued tasks, which are all later ones."""
     while entry := queued.get():
         task, future = entry
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(call(task))
             except BaseException as error:  # noqa: BLE001 - whoever reads the result raises it
+                with suppress(Empty):
+                    while True:
+                        queued.get_nowait()
                 future.set_exception(error)
+                break
     queued.put(None)  # For the next thread.
 
 
@@ -105,6 +109,9 @@ def _shut_down(threads: list[threading.Thread], processes: list[workers.Worker])
         process.hang_up()  # This also frees a thread that is waiting for the process.
     for thread in threads:
         thread.join()
+        # `join` returns just before the kernel's thread ends, and until then `can_fork` would still count it.
+        while os.path.exists(f"/proc/self/task/{thread.native_id}"):
+            os.sched_yield()
     for process in processes:
         process.close()
 

@@ -66,6 +66,26 @@ def test_a_tasks_error_is_raised_in_its_place(start_worker):
             next(results)
 
 
+def test_no_task_is_started_after_one_has_failed():
+    started = []
+
+    def fail(task):
+        started.append(task)
+        time.sleep(0.1)
+        raise ValueError(task)
+
+    with parallel.pooled(fail, range(20), size=2, start_worker=None, ahead=20) as results:
+        time.sleep(0.3)
+        with pytest.raises(ValueError, match="0"):
+            next(results)
+    assert set(started) <= {0, 1}
+
+
+def test_a_process_can_fork_again_as_soon_as_a_pool_has_ended(tmp_path):
+    code = "print(all(parallel.spread(abs, [1, 2, 3]) and workers.can_fork() for _ in range(60)))"
+    assert start(tmp_path, code).communicate() == ("started\nTrue\n", "")
+
+
 def test_only_a_process_with_one_thread_is_forked(tmp_path):
     code = """
 def is_forked():
