@@ -86,4 +86,5 @@ def _local_settings(data_dir: Path) -> dict[str, Any]:
         },
         "CONN_MAX_AGE": None,
         "STORE": LocalStore(data_dir),
+        "CREATE_FOLDER": True,
     }

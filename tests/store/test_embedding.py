@@ -88,6 +88,16 @@ def test_many_files_are_snapshotted_as_the_program_ends(local, data_dir, work, t
     assert listing(tmp_path / "back") == listing(work)
 
 
+@pytest.mark.local_files
+def test_a_data_directory_that_has_vanished_is_not_created_again(local, data_dir, tmp_path):
+    local.runs()
+    local.backend.store.close()
+    data_dir.rename(tmp_path / "moved")
+    with refused("FILE_ERROR", str(data_dir)):
+        local.runs()
+    assert not data_dir.exists()
+
+
 def test_two_data_directories_stay_apart(local, tmp_path, empty_store):
     other = sd.connect(shutil.copytree(empty_store, tmp_path / "other"))
     record(local)

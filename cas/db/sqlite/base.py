@@ -37,7 +37,9 @@ class DatabaseWrapper(base.DatabaseWrapper):
             raise Invalid(
                 "SQLITE_TOO_OLD", f"A data directory needs SQLite 3.35. This Python has {sqlite3.sqlite_version}."
             )
-        if not os.path.isdir(os.path.dirname(path)):  # Django's commands, such as `showmigrations`, may come first.
+        # Django's commands, such as `showmigrations`, may connect before the store exists. Only the first connection
+        # may create its folder: if that is missing later, it was moved or its disk was unmounted.
+        if self.settings_dict.pop("CREATE_FOLDER", False) and not os.path.isdir(os.path.dirname(path)):
             self.settings_dict["STORE"].create()
         self._lock_fd = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         with self._write_lock():
