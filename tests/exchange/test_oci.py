@@ -7,6 +7,7 @@ import tarfile
 import pytest
 
 from sciencediscovery.exchange.oci import layers
+from sciencediscovery.protocol.exchange import CommitImport, GetContents
 from tests.support.exports import edit_contents, everything, record, repack
 from tests.support.harness import Cli
 from tests.support.helpers import chat_turn, flip_byte, object_path, refused, stored_files, write_files
@@ -61,6 +62,16 @@ def test_importing_again_or_an_ancestor_changes_nothing_and_a_descendant_fast_fo
     for name in ("long", "short"):
         assert remote.import_path(tmp_path / name).outcomes == {run: "unchanged"}
         assert everything(remote, run) == everything(local, run)
+
+
+def test_damage_to_a_step_that_is_already_there_does_not_stop_a_fast_forward(local, elsewhere, work, tmp_path):
+    run = record(local, work)
+    local.export_run(run, tmp_path / "short")
+    go_on(local, run, "more")
+    local.export_run(run, tmp_path / "long")
+    elsewhere.import_path(tmp_path / "short")
+    flip_byte(object_path(elsewhere.data_dir, elsewhere.log(run)[0].step))
+    assert elsewhere.import_path(tmp_path / "long").outcomes == {run: "fast-forwarded"}
 
 
 def test_a_run_that_was_exported_before_it_ended_ends_with_the_next_import(local, elsewhere, tmp_path):
@@ -189,6 +200,28 @@ def test_contents_that_do_not_fit_the_records_store_nothing(local, elsewhere, wo
     with refused(code):
         elsewhere.import_path(tmp_path / "out")
     assert is_empty(elsewhere)
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        (lambda run: run.steps.pop(1), "INVALID_STEP"),
+        (lambda run: run.steps.reverse(), "INVALID_STEP"),
+        (lambda run: setattr(run, "id", "another"), "INVALID_EXPORT"),
+        (lambda run: setattr(run, "evaluations", run.steps), "WRONG_RECORD_KIND"),
+        (lambda run: setattr(run, "attempts", run.steps), "WRONG_RECORD_KIND"),
+        (lambda run: setattr(run, "failures", run.attempts), "WRONG_RECORD_KIND"),
+        (lambda run: setattr(run, "catalog", run.steps), "WRONG_RECORD_KIND"),
+    ],
+)
+def test_the_store_checks_the_contents_too(local, work, change, code):
+    contents = local.backend.call(GetContents(record(local, work)))
+    for run in contents.runs:
+        local.delete_run(run.id)  # Its objects stay until a collection.
+    change(contents.runs[0])
+    with refused(code):
+        local.backend.call(CommitImport(contents))
+    assert local.runs() == []
 
 
 def test_a_score_for_a_turn_that_the_export_lacks_stores_nothing(local, elsewhere, work, tmp_path):

@@ -4,7 +4,7 @@ The importer checks this before it sends any object, so that a refusal leaves no
 again, because any client can call `CommitImport`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from cas.blobs import ObjectSource
@@ -27,13 +27,23 @@ class AttemptRoot(NamedTuple):
     target: StateRef
 
 
-def check(source: ObjectSource, contents: Contents) -> dict[str, list[AttemptRoot]]:
-    """Raise unless each listed record is of the right kind and run. Returns the attempts and failures of each run."""
+class KnownRun(NamedTuple):
+    """How much of a run the store has already."""
+
+    steps: int
+    turns: int
+
+
+def check(source: ObjectSource, contents: Contents, known: Mapping[str, KnownRun]) -> dict[str, list[AttemptRoot]]:
+    """Raise unless each listed record is of the right kind and run. Returns the attempts and failures of each run.
+
+    Steps that are `known` are not read again, so damage to one does not stop an import of later turns.
+    """
     if len({entry.id for entry in contents.runs}) < len(contents.runs):
         raise Invalid("INVALID_EXPORT", "The export lists a run twice.")
     attempts = {}
     for entry in contents.runs:
-        turns = _check_steps(source, entry)
+        turns = _check_steps(source, entry, known.get(entry.id))
         attempts[entry.id] = list(_attempts(source, entry))
         _check_evaluations(source, entry, turns)
         for record in records.read_many(source, entry.catalog):
@@ -41,14 +51,15 @@ def check(source: ObjectSource, contents: Contents) -> dict[str, list[AttemptRoo
     return attempts
 
 
-def _check_steps(source: ObjectSource, entry: RunContents) -> int:
+def _check_steps(source: ObjectSource, entry: RunContents, known: KnownRun | None) -> int:
     """The steps must form one chain from the run's start. Returns the run's number of turns."""
     start = records.read_kind(source, entry.start, kinds.TrajectoryStart)
     initial = records.read_kind(source, start.initial_state, kinds.AgentStateSnapshot)
     if initial.trajectory_id != entry.id:
         raise Invalid("INVALID_EXPORT", f"The start that the export gives for run {entry.id} is another run's.")
-    head, turns = initial.predecessor, initial.turn
-    for record in records.read_many(source, entry.steps):
+    skipped, turns = known or (0, initial.turn)
+    head = [initial.predecessor, *entry.steps[:skipped]][-1]
+    for record in records.read_many(source, entry.steps[skipped:]):
         step = record.as_kind(kinds.TrajectoryStep)
         if step.trajectory_id != entry.id or step.parent != head:
             message = f"Step {record.ref.digest} does not follow the one before it in run {entry.id}."

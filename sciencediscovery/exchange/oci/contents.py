@@ -59,7 +59,12 @@ def compare(project: Project, contents: Contents) -> dict[str, Outcome]:
 
 def install(project: Project, contents: Contents) -> dict[str, Outcome]:
     """Create or fast-forward all the runs in one transaction. The project must already hold their objects."""
-    attempts = consistency.check(ProjectObjects(project), contents)
+    known = {}
+    for entry in contents.runs:
+        existing, steps = _existing_run(project, entry)
+        if existing:
+            known[entry.id] = consistency.KnownRun(steps, existing.turns)
+    attempts = consistency.check(ProjectObjects(project), contents, known)
     plans = [_plan(project, entry, attempts[entry.id]) for entry in contents.runs]
     with writing(project) as write:
         outcomes = {plan.entry.id: _install(write, plan) for plan in plans}

@@ -50,7 +50,7 @@ def import_layout(
         backend.call(CommitImport(contents, dry_run=True))  # Raises if the project has a conflicting run.
         progress("Checking the closure")
         _put_in_order(unpacked, contents, order)
-        consistency.check(unpacked, contents)
+        consistency.check(unpacked, contents, known={})
         tries = 0
         while True:
             try:
