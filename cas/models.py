@@ -103,7 +103,7 @@ class Job(models.Model):
 
     class Kind(models.TextChoices):
         VERIFY = "verify"
-        GC = "gc"
+        GC = "gc", "Collection"
 
     class Status(models.TextChoices):
         QUEUED = "queued"
@@ -176,7 +176,8 @@ class OperatorLogEntry(models.Model):
 
     class Meta:
         db_table = "cas_auditentry"
-        verbose_name_plural = "operator log entries"
+        verbose_name = "audit log entry"  # What users know it as.
+        verbose_name_plural = "audit log entries"
 
     def __str__(self) -> str:
         return f"{self.actor}: {self.action} {self.subject}"

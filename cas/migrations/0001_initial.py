@@ -31,7 +31,8 @@ class Migration(migrations.Migration):
             ],
             options={
                 "db_table": "cas_auditentry",
-                "verbose_name_plural": "operator log entries",
+                "verbose_name": "audit log entry",
+                "verbose_name_plural": "audit log entries",
             },
         ),
         migrations.CreateModel(
@@ -180,7 +181,7 @@ class Migration(migrations.Migration):
                         help_text="Makes a repeated request find the same job.", max_length=300, unique=True
                     ),
                 ),
-                ("kind", models.CharField(choices=[("verify", "Verify"), ("gc", "Gc")], max_length=6)),
+                ("kind", models.CharField(choices=[("verify", "Verify"), ("gc", "Collection")], max_length=6)),
                 ("options", models.JSONField(default=dict)),
                 ("requested_by", models.CharField(max_length=200)),
                 (

@@ -36,14 +36,19 @@ def start_verify(
 ) -> Job:
     """Queue a verify. A full one has empty options, which is how `schedule_verify` and `usage.health` find it."""
     options: dict[str, object] = {"quick": True} if quick else {}
-    if run is not None or artifact is not None:
-        if project is None or (run is not None and artifact is not None):
-            raise Invalid("INVALID_REQUEST", "Name a project, and either a run or an artifact of it.")
-        if run is not None:
-            options["run"] = targets.find_run(project, run).name
-        if artifact is not None:
-            options["artifact"] = catalog.get_artifact(project, artifact).uid
+    options |= verify_options(project, run, artifact)
     return jobs.submit(Job.Kind.VERIFY, project, options, by=by, key=key)
+
+
+def verify_options(project: Project | None, run: str | None, artifact: str | None) -> dict[str, str]:
+    """The options that narrow a verify to one run or artifact, which must exist."""
+    if project and run is not None and artifact is None:
+        return {"run": targets.find_run(project, run).name}
+    if project and artifact is not None and run is None:
+        return {"artifact": catalog.get_artifact(project, artifact).uid}
+    if run is not None or artifact is not None:
+        raise Invalid("INVALID_REQUEST", "Name a project, and either a run or an artifact of it.")
+    return {}
 
 
 def schedule_verify(every: timedelta) -> None:

@@ -3,6 +3,8 @@
 import re
 
 import pytest
+from django.apps import apps
+from django.contrib import admin
 from django.test import Client
 
 from tests.support.browsing import logged_in, text_of
@@ -33,6 +35,9 @@ def test_another_projects_pages_answer_as_those_of_no_project(visit, local):
     values = {"pool": step.pool, "digest": step.digest, "number": "0", "extension": "png", "kind": "run"}
     routes = [re.sub(r"<\w+:(?!project)(\w+)>", lambda name: values.get(name[1], run.id), page.route) for page in PAGES]
     assert len(routes) > 15
+    routes += [
+        admin.site.get_model_admin(model).route for model in apps.get_models() if admin.site.is_registered(model)
+    ]
     for route in routes:
         theirs, absent, mine = (
             member.get("/admin/" + route.replace("<str:project>", name), follow=True)
@@ -106,6 +111,16 @@ def test_an_admin_makes_a_project_and_a_user_who_joins_and_leaves_it(visit):
     visit("/admin/p/lab/runs/", 404, client=person)
     admin.post(link(visit("/admin/users/"), "Change rights of chemist"))
     visit("/admin/", 302, client=person)
+
+
+def test_a_token_is_found_by_all_of_it_or_by_its_prefix_as_shown(visit, orm):
+    from sciencediscovery.access import accounts
+
+    leaked = accounts.create_token(orm, "writer", name="leaked")
+    accounts.create_token(orm, "writer", name="another")
+    for pasted in (leaked, f"{leaked[:12]}…"):
+        listed = text_of(visit(TOKENS, q=pasted))
+        assert "leaked" in listed and "another" not in listed
 
 
 def test_a_form_from_another_site_is_refused(visit):

@@ -106,8 +106,14 @@ def test_a_deletion_that_is_sent_again_spares_a_new_run_of_the_same_name(visit, 
     form = hidden_fields(visit(url))
     assert [visit.client.post(url, form).status_code for _ in range(2)] == [302, 302]
     local.start_run("a", run_id="same")
-    visit.client.post(url, form)
+    assert "nothing more was deleted" in visit.client.post(url, form, follow=True).text
     assert len(local.runs()) == len(local.audit_log()) == 1
+
+
+def test_a_mistyped_run_is_an_error_in_the_verify_form(visit, local):
+    response = visit.client.post(f"{JOBS}add/", {"project": "default", "run": "typo"})
+    assert (response.status_code, local.jobs()) == (400, [])
+    assert "RUN_NOT_FOUND" in response.text and 'value="typo"' in response.text
 
 
 def test_a_project_is_deleted_by_typing_its_name(visit, local):

@@ -113,7 +113,7 @@ class MembershipAdmin(AccessAdmin[Membership]):
 
     def response_change(self, request: HttpRequest, obj: Membership) -> HttpResponse:
         self.message_user(request, f"{obj.user} is now a {obj.role} of {obj.project}.")
-        return redirect(_list_with(obj))
+        return redirect(_list_url(obj))
 
     def get_urls(self) -> list[URLPattern]:
         return [self.url("<str:object_id>/delete/", self.remove_view, "delete"), *super().get_urls()]
@@ -125,7 +125,7 @@ class MembershipAdmin(AccessAdmin[Membership]):
         if request.method == "POST":
             accounts.remove_member(membership.user.username, membership.project)
             self.message_user(request, f"{membership.user} is no longer a member of {membership.project}.")
-            return redirect(_list_with(membership))
+            return redirect(_list_url(membership))
         return confirm(
             request,
             "Remove this member?",
@@ -133,7 +133,7 @@ class MembershipAdmin(AccessAdmin[Membership]):
             consequence=f"They stop being a {membership.role} of {membership.project}. Their account stays, and so "
             "do any tokens that they made.",
             button="Remove member",
-            back=_list_with(membership),
+            back=_list_url(membership),
         )
 
 
@@ -142,6 +142,6 @@ def _would_lock_out(user: User, membership: Membership) -> bool:
     return membership.user_id == user.pk and not user.is_superuser
 
 
-def _list_with(membership: Membership) -> str:
+def _list_url(membership: Membership) -> str:
     """The URL of the list of its project's members."""
     return links.to("access_membership_changelist", project=membership.project)

@@ -1,5 +1,6 @@
 """Tokens: created and revoked, and never edited."""
 
+import re
 from datetime import timedelta
 from typing import Any
 
@@ -15,6 +16,7 @@ from cas.models import Project
 from sciencediscovery.access import accounts
 from sciencediscovery.access.admin.section import AccessAdmin, maintained_by
 from sciencediscovery.access.models import PROJECT_ROLES, Token
+from sciencediscovery.config import DEFAULT_PROJECT
 from sciencediscovery.protocol import Role
 from sciencediscovery.web.columns import time_column
 from sciencediscovery.web.pages import links
@@ -84,15 +86,20 @@ class TokenAdmin(AccessAdmin[Token]):
         url = links.to("access_token_revoke", token.pk, project=token.project)
         return format_html('<a class="button danger" href="{}" aria-label="Revoke {}">Revoke</a>', url, token.prefix)
 
+    def get_search_results(self, request: HttpRequest, queryset: Any, search_term: str) -> Any:
+        """A whole token, or a prefix copied from this list with its `…`, finds that token."""
+        prefixes = re.sub(r"(sdt_[0-9a-f]{8})\S*", r"\1", search_term)
+        return super().get_search_results(request, queryset, prefixes)
+
     def get_fields(self, request: HttpRequest, obj: Token | None = None) -> tuple[str, ...]:
         if obj:
             return ("token", "purpose", "project", "role", "created", "expires", "buttons")
         return ("name", "project", "role", "days")
 
     def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
-        lists_operators = request.GET.get("role__exact") == Role.OPERATOR
-        role = Role.OPERATOR if lists_operators else Role.WRITER
-        return super().get_changeform_initial_data(request) | {"role": role}
+        if request.GET.get("role__exact") == Role.OPERATOR:
+            return {"role": Role.OPERATOR}
+        return {"role": Role.WRITER, "project": request.GET.get("project") or DEFAULT_PROJECT}
 
     def save_model(self, request: HttpRequest, obj: Any, form: TokenForm, change: bool) -> None:
         days = form.cleaned_data["days"]
@@ -100,7 +107,7 @@ class TokenAdmin(AccessAdmin[Token]):
         obj.new_secret = accounts.create_token(obj.project, Role(obj.role), name=obj.name, expires=expires)
 
     def response_add(self, request: HttpRequest, obj: Any, post_url_continue: str | None = None) -> HttpResponse:
-        return show_secret(request, f"The new {obj.role} token", obj.new_secret, back=_list_with(obj))
+        return show_secret(request, f"The new {obj.role} token", obj.new_secret, back=_list_url(obj))
 
     def get_urls(self) -> list[URLPattern]:
         return [self.url("<str:object_id>/revoke/", self.revoke_view, "revoke"), *super().get_urls()]
@@ -110,7 +117,7 @@ class TokenAdmin(AccessAdmin[Token]):
         if request.method == "POST":
             accounts.revoke_token(token.prefix)
             self.message_user(request, f"Token {token.prefix} is revoked.")
-            return redirect(_list_with(token))
+            return redirect(_list_url(token))
         return confirm(
             request,
             "Revoke this token?",
@@ -118,11 +125,11 @@ class TokenAdmin(AccessAdmin[Token]):
             consequence=f"Programs that use it lose the {token.role} role in {token.project or 'the store'} at once.",
             warning="This cannot be undone.",
             button="Revoke token",
-            back=_list_with(token),
+            back=_list_url(token),
         )
 
 
-def _list_with(token: Token) -> str:
+def _list_url(token: Token) -> str:
     """The URL of the list of its project's tokens, or of the operators'."""
     if token.project:
         return links.to("access_token_changelist", project=token.project)

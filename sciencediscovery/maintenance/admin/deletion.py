@@ -9,6 +9,7 @@ from django.shortcuts import redirect
 
 from artifacts import catalog
 from cas.errors import NotFound
+from cas.models import OperatorLogEntry
 from sciencediscovery.protocol import Role, parse
 from sciencediscovery.protocol import maintenance as ops
 from sciencediscovery.web.caller import Caller
@@ -64,13 +65,13 @@ def delete(request: HttpRequest, caller: Caller, kind: str, name: str) -> HttpRe
 
 
 def _perform(request: HttpRequest, caller: Caller, kind: str, name: str, key: str | None) -> HttpResponse:
-    try:
+    if key and OperatorLogEntry.objects.filter(key=key, actor=caller.name).exists():
+        messages.success(request, "This form was sent before, so nothing more was deleted.")
+    else:
         label = _label(caller, kind, name)
-    except NotFound:  # The form may have been sent twice. The operation knows, from its key.
-        label = name
-    deleted = caller.call(parse(ops.Delete, {"kind": kind, "id": name, "confirm": True, "key": key}))
-    held = f" Some of its turns are still held by {', '.join(deleted.held_by)}." if deleted.held_by else ""
-    messages.success(request, f"Deleted {kind} {label}.{held} The next collection frees the space.")
+        deleted = caller.call(parse(ops.Delete, {"kind": kind, "id": name, "confirm": True, "key": key}))
+        held = f" Some of its turns are still held by {', '.join(deleted.held_by)}." if deleted.held_by else ""
+        messages.success(request, f"Deleted {kind} {label}.{held} The next collection frees the space.")
     return redirect("admin:index" if kind == "project" else "admin:cas_operatorlogentry_changelist")
 
 

@@ -10,10 +10,11 @@ from django.shortcuts import redirect
 from django.urls import URLPattern
 from django.utils.html import format_html, format_html_join
 
+from cas.errors import Invalid, NotFound
 from cas.jobs import ACTIVE
 from cas.models import Job, Project
 from sciencediscovery.access import rights
-from sciencediscovery.maintenance import scope, usage
+from sciencediscovery.maintenance import job_runner, scope, usage
 from sciencediscovery.maintenance.admin.section import MaintenanceAdmin, ScopeFilter, scope_of
 from sciencediscovery.protocol import Role, parse
 from sciencediscovery.protocol import maintenance as ops
@@ -44,6 +45,15 @@ class VerifyForm(OnceForm, BrowserForm):
             fields["project"].empty_label = None
         fields["project"].queryset = scope.projects(visible)
 
+    def clean(self) -> None:
+        if self.errors:
+            return
+        given = self.cleaned_data
+        try:
+            job_runner.verify_options(given["project"], given["run"], given["artifact"])
+        except (Invalid, NotFound) as error:
+            raise forms.ValidationError(str(error)) from None
+
 
 class CollectionForm(OnceForm):
     ignore_leases = forms.BooleanField(label="Also what was sent in the last day", required=False)
@@ -73,7 +83,7 @@ class JobAdmin(MaintenanceAdmin[Job]):
 
     @admin.display(ordering="id")
     def job(self, job: Job) -> str:
-        return f"{'Verify' if job.kind == Job.Kind.VERIFY else 'Collection'} {job.pk}"
+        return f"{job.get_kind_display()} {job.pk}"
 
     @admin.display(description="Of")
     def covers(self, job: Job) -> str:
