@@ -19,7 +19,7 @@ from versioning.records.descriptors import ArtifactVersion, Chip, Origin, Produc
 
 @dataclass(frozen=True, kw_only=True)
 class Declaration:
-    """`sciencediscovery.protocol.artifacts.Declaration` explains the fields."""
+    """`sciencediscovery.protocol.artifacts.Declare` explains the fields."""
 
     path: str
     content: DataRef

@@ -39,7 +39,7 @@ class S3Batch:
         self._waiting: list[Blob] = []
         self._waiting_bytes = 0
         self._missing: list[Stored] = []  # Objects that had a row, but no bytes under its key.
-        self._unused_keys: list[str] = []  # The keys of those, and ours where another writer's key came first.
+        self._unused_keys: list[str] = []  # Keys of missing objects, and of uploads that another writer made first.
 
     def add(self, blob: Blob) -> None:
         ref = blob.ref

@@ -59,7 +59,7 @@ def delete_invocations(project: Project, invocations: Sequence[str], *, actor: s
     """Delete the checkpoints of these invocations. A thread that is left with no checkpoint is deleted whole."""
     with writing(project):
         namespace_ids: set[int] = set()
-        # An empty invocation is what a checkpoint has if LangGraph gave it none.
+        # Skip "", which would match every checkpoint that LangGraph gave no `run_id`.
         for batch in batches(invocation for invocation in invocations if invocation):
             checkpoints = Checkpoint.objects.filter(project=project, invocation__in=batch)
             checkpoints.update(is_deleted=True)

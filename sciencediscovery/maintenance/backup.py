@@ -75,7 +75,7 @@ def back_up(data_dir: Path, destination: Path, progress: Callable[[str], None] =
             _install(snapshot, target, reached)
             if adopted_up_to:
                 replace_file(target.root / WATERMARK, str(adopted_up_to).encode())
-            if not awaits_adoption:  # Until then, the original system's files have no rows, and yet are needed.
+            if not awaits_adoption:  # Before adoption, the original system's files have no rows but are needed.
                 copier.prune(snapshot)
     copier.report.not_copied = sorted(set(os.listdir(source.data_dir)) - {"versioning", "cas"})
     return copier.report

@@ -102,8 +102,8 @@ class _ImpactFinder:
 
         # For each affected object, the damage anywhere in its closure.
         self._in_closure = dict(self._bit_of)
-        # The same, without the damage that it reaches only through a step. For a step, that leaves the damage in its
-        # own turn, and not that in earlier turns or in subagents.
+        # For each affected object, the damage that it reaches without passing through a step. For a step, this is the
+        # damage in its own turn, and not that in earlier turns or in subagents.
         self._in_own_turn = dict(self._bit_of)
         self._by_holding_id: dict[int, Mask] = {}  # As `_in_closure`, for looking up roots.
 

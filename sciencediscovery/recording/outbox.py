@@ -97,7 +97,7 @@ class Outbox:
 
         wanted = list(self._with_files(filter(is_wanted, blobs)))
         share = _SHARE if len(wanted) < _VERY_MANY else 2 * _SHARE
-        # Only a workspace's files are worth spreading. Just the SDK has any, and its backends work in a forked worker.
+        # Use several processes only for a workspace's files. Only the SDK sends those, and its backends can fork.
         shares = parallel.shares_of(wanted, [blob.ref.size for blob in wanted], share) if self._folders else []
         if len(shares) > 1:
             postponed = set().union(*parallel.spread(self._send_share, shares, uses_store=True))

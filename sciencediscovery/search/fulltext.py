@@ -91,7 +91,7 @@ def candidates(
     conditions = [any_of([f"§p{pk}" for pk in project_ids]), any_of([f"§{kind}" for kind in kinds])]
     if wanted := [*map(syntax.word.format, words), *map(syntax.prefix.format, prefixes)]:
         has_all = syntax.both.join(wanted)
-        # No single row of a split text need have all the words, so there we ask only for the longest.
+        # A long text is split over rows, and the words may be in different ones. Ask those rows for the longest word.
         is_split_and_has_one = syntax.both.join([syntax.word.format(_SPLIT_TAG), max(wanted, key=len)])
         conditions.append(f"(({has_all}){syntax.either}({is_split_and_has_one}))")
     rows = sql.query(syntax.select, syntax.both.join(conditions), row_id(up_to + 1, 0), limit)

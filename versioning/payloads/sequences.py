@@ -14,9 +14,10 @@ from cas.references import StateRef
 from versioning import records
 from versioning.records import Record
 
-# A reference takes some 340 bytes of a node. Closing a node after one in four keeps rewritten nodes small.
+# The chance that a node ends after an item. A reference takes some 340 bytes, so for those it is one in four,
+# which keeps small the nodes that an append rewrites.
 _REF_ODDS = 2**32 // 4
-# Short inline items close a node about every 2 KiB.
+# For inline items the chance grows with their length, so that a node ends about every 2 KiB.
 _ODDS_PER_CHARACTER = 2**32 // 2048
 _MOST_REFS, _MOST_INLINE = 16, 1024
 

@@ -81,7 +81,7 @@ def _embedded(project: Project, ref: Ref, name: str, kind: str) -> str:
     url = links.inline(project, ref, _FRAMES.get(kind, kind))
     if kind in IMAGES:
         return format_html('<img class="picture" src="{}" alt="{}">', url, name)
-    if kind == "pdf":  # Browsers do not show a PDF in a sandbox. Their viewer is one.
+    if kind == "pdf":  # Browsers refuse a PDF in a sandboxed frame. Their PDF viewer is isolated anyway.
         return format_html('<iframe src="{}" title="{}"></iframe>', url, name)
     frame = format_html('<iframe sandbox src="{}" title="{}"></iframe>', url, name)
     return frame + _note("In a sandbox: no script runs, and nothing else is loaded.")
