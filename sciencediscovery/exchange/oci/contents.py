@@ -59,13 +59,10 @@ def compare(project: Project, contents: Contents) -> dict[str, Outcome]:
 
 def install(project: Project, contents: Contents) -> dict[str, Outcome]:
     """Create or fast-forward all the runs in one transaction. The project must already hold their objects."""
-    known = {}
-    for entry in contents.runs:
-        existing, steps = _existing_run(project, entry)
-        if existing:
-            known[entry.id] = consistency.KnownRun(steps, existing.turns)
+    existing = {entry.id: _existing_run(project, entry) for entry in contents.runs}
+    known = {name: consistency.KnownRun(steps, run.turns) for name, (run, steps) in existing.items() if run}
     attempts = consistency.check(ProjectObjects(project), contents, known)
-    plans = [_plan(project, entry, attempts[entry.id]) for entry in contents.runs]
+    plans = [_plan(project, entry, *existing[entry.id], attempts[entry.id]) for entry in contents.runs]
     with writing(project) as write:
         outcomes = {plan.entry.id: _install(write, plan) for plan in plans}
         for entry in contents.runs:
@@ -90,9 +87,10 @@ class _Plan:
     attempts: list[consistency.AttemptRoot]
 
 
-def _plan(project: Project, entry: RunContents, attempts: list[consistency.AttemptRoot]) -> _Plan:
+def _plan(
+    project: Project, entry: RunContents, run: Run | None, known_steps: int, attempts: list[consistency.AttemptRoot]
+) -> _Plan:
     source = ProjectObjects(project)
-    run, known_steps = _existing_run(project, entry)
     chain = rebuilding.StepChain.open(source, entry.start)
     commits.check_run_name(entry.id)
     for step in entry.steps[known_steps:]:
