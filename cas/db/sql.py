@@ -12,6 +12,8 @@ from typing import Any
 from django.db import connections
 from django.db.models import Field, IntegerField, Model, TextField
 
+from cas.batching import batches
+
 # Longer lists are split over several statements. SQLite takes at most 32,766 parameters in one.
 _MOST_PARAMETERS = 8_000
 
@@ -26,8 +28,7 @@ def query(sql: str, *params: Any) -> list[Any]:
 def query_in(sql: str, values: Sequence[Any], *params: Any) -> list[Any]:
     """Run `sql`, whose `{}` stands for `values` in an `IN ({})` that comes after all other parameters."""
     found = []
-    for start in range(0, len(values), _MOST_PARAMETERS):
-        part = values[start : start + _MOST_PARAMETERS]
+    for part in batches(values, _MOST_PARAMETERS):
         found += query(sql.format(_placeholders(len(part))), *params, *part)
     return found
 
@@ -39,8 +40,7 @@ def insert_rows(sql: str, rows: Sequence[tuple[Any, ...]]) -> list[Any]:
     width = len(rows[0])
     one_row, step = f"({_placeholders(width)})", _MOST_PARAMETERS // width
     found = []
-    for start in range(0, len(rows), step):
-        part = rows[start : start + step]
+    for part in batches(rows, step):
         found += query(sql.format(",".join([one_row] * len(part))), *chain.from_iterable(part))
     return found
 

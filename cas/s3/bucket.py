@@ -17,6 +17,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.handlers import add_expect_header
 from urllib3.exceptions import HTTPError
 
+from cas.batching import batches
 from cas.blobs import CHUNK
 from cas.errors import Invalid, Unavailable
 from cas.limits import MIB
@@ -104,8 +105,8 @@ class Bucket:
                         s3.abort_multipart_upload(Bucket=self.name, Key=upload["Key"], UploadId=upload["UploadId"])
 
     def delete(self, keys: Sequence[str]) -> None:
-        for start in range(0, len(keys), _MOST_DELETED):
-            objects: Any = [{"Key": self.prefix + key} for key in keys[start : start + _MOST_DELETED]]
+        for batch in batches(keys, _MOST_DELETED):
+            objects: Any = [{"Key": self.prefix + key} for key in batch]
             with _requests() as s3:
                 answer = s3.delete_objects(Bucket=self.name, Delete={"Objects": objects, "Quiet": True})
             if failures := answer.get("Errors"):  # S3 answers 200 even if some keys were not deleted.

@@ -4,8 +4,9 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import islice
 from typing import AnyStr
+
+from cas.batching import batches
 
 _GROUP, _FEWEST = 32, 4
 _FIRST_BYTES = 256 << 10  # From there on, the kernel reads ahead by itself.
@@ -17,8 +18,7 @@ def prefetched(paths: Iterable[AnyStr]) -> Iterator[AnyStr]:
 
     This is only a hint. It keeps no file open, and leaves every fault for the reader to find.
     """
-    rest = iter(paths)
-    while group := list(islice(rest, _GROUP)):
+    for group in batches(paths, _GROUP):
         if sys.platform == "linux" and len(group) >= _FEWEST and _is_uncached(group[0]):
             for path in group:
                 _start_reading(path)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from django.db.models import Max, QuerySet
 
+from cas.batching import batches
 from cas.db import sql
-from cas.db.batching import batches
 from cas.models import Project
 from cas.references import sha256
 from sciencediscovery.checkpoints import reading

@@ -13,6 +13,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 
 from cas import limits
+from cas.batching import batches
 from cas.blobs import Blob, ObjectSource
 from cas.errors import Invalid
 from cas.references import Ref, StateRef
@@ -64,8 +65,8 @@ class ObjectCache:
         found = {ref: recent.get(ref) for ref in refs}
         if not_recent := {ref: older.get(ref) for ref, parsed in found.items() if parsed is None}:
             absent = [ref for ref, parsed in not_recent.items() if parsed is None]
-            for start in range(0, len(absent), _OBJECTS_PER_FETCH):
-                for blob in self._source.fetch(absent[start : start + _OBJECTS_PER_FETCH]):
+            for batch in batches(absent, _OBJECTS_PER_FETCH):
+                for blob in self._source.fetch(batch):
                     not_recent[blob.ref] = _parsed(blob)
             self._keep(not_recent)
         return found | not_recent

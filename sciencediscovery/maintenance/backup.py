@@ -15,8 +15,8 @@ from pathlib import Path
 
 import msgspec
 
+from cas.batching import batches
 from cas.blobs import CHUNK
-from cas.db.batching import batches
 from cas.errors import Conflict, Damaged, Invalid, NoSpace, Unavailable
 from cas.local.files import legacy_files, pool_files, replace_file
 from cas.local.store import LocalStore

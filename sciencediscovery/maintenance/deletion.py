@@ -8,8 +8,8 @@ from django.db.models import F, Min
 from artifacts import audit, catalog
 from artifacts.models import Version
 from cas import holdings
+from cas.batching import batches
 from cas.db import sql
-from cas.db.batching import batches
 from cas.errors import NotFound
 from cas.models import OperatorLogEntry, Pin, Project
 from cas.references import StateRef

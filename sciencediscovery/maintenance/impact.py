@@ -19,8 +19,8 @@ from django.db.models import QuerySet
 
 from artifacts.models import Version
 from cas import record_headers
+from cas.batching import batches
 from cas.blobs import Blob, shown
-from cas.db.batching import batches
 from cas.errors import Damaged, Error
 from cas.models import CorruptionReport, Holding, Project
 from cas.objects import current_store

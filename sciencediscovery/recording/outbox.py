@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from itertools import islice
 
 from cas import limits
+from cas.batching import batches
 from cas.blobs import CHUNK, Blob, FileContent, file_changed
 from cas.errors import Error
 from cas.references import Ref, as_ref
@@ -158,8 +159,8 @@ class Outbox:
 
     def _missing(self, refs: list[Ref]) -> set[Ref]:
         missing: set[Ref] = set()
-        for start in range(0, len(refs), _BATCH_OBJECTS):
-            missing.update(self._backend.call(FindMissing(refs[start : start + _BATCH_OBJECTS])).missing)
+        for batch in batches(refs, _BATCH_OBJECTS):
+            missing.update(self._backend.call(FindMissing(batch)).missing)
         return missing
 
 

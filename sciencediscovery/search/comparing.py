@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 from django.db.models import Q
 
-from cas.db.batching import batches
+from cas.batching import batches
 from cas.models import Project
 from cas.references import StateRef
 from sciencediscovery.protocol.inspection import Comparison, Score, Side

@@ -10,8 +10,8 @@ from django.db import transaction
 from django.db.models import Exists, Max, OuterRef, QuerySet
 from django.utils import timezone
 
+from cas.batching import batches
 from cas.db import sql
-from cas.db.batching import batches
 from cas.errors import Damaged, Invalid, NotFound, TooLarge
 from cas.models import Project
 from cas.objects import lock_project

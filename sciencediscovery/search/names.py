@@ -8,7 +8,7 @@ from django.db.models import Min, Q, QuerySet
 
 from artifacts.models import Artifact, Version
 from cas import holdings
-from cas.db.batching import batches
+from cas.batching import batches
 from cas.models import Holding, Object, Project
 from cas.objects import ProjectObjects
 from cas.references import Ref

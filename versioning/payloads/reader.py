@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any
 
 from cas import limits
+from cas.batching import batches
 from cas.blobs import Blob, ObjectSource
 from cas.errors import Invalid
 from cas.references import TEXT, Ref, as_ref
@@ -77,8 +78,8 @@ class PayloadReader:
             absent = [ref for ref in level if ref not in self._blobs]
             size += sum(ref.size for ref in absent)
             _check_size(size)
-            for start in range(0, len(absent), _AT_ONCE):
-                for blob in self._source.fetch(absent[start : start + _AT_ONCE]):
+            for batch in batches(absent, _AT_ONCE):
+                for blob in self._source.fetch(batch):
                     self._blobs[blob.ref] = records.decode(blob) if blob.ref.is_record else Blob(blob.ref, blob.read())
             slots = []
             for ref in level:

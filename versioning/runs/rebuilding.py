@@ -7,8 +7,8 @@ from typing import Any
 
 from django.db.models import Exists, F, OuterRef
 
+from cas.batching import batches
 from cas.blobs import ObjectSource
-from cas.db.batching import batches
 from cas.errors import Invalid
 from cas.models import Project
 from cas.references import StateRef

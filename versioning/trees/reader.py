@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from cas import limits
+from cas.batching import batches
 from cas.blobs import Blob, ObjectSource, shown
 from cas.errors import NotFound
 from cas.references import Ref, StateRef
@@ -99,8 +100,8 @@ class TreeReader:
 
     def _fetch(self, trees: Iterable[Ref]) -> None:
         absent = [ref for ref in dict.fromkeys(trees) if ref not in self._trees]
-        for start in range(0, len(absent), _AT_ONCE):
-            for record in self._source.fetch(absent[start : start + _AT_ONCE]):
+        for batch in batches(absent, _AT_ONCE):
+            for record in self._source.fetch(batch):
                 self._trees[record.ref] = entries_of(record)
 
 

@@ -1,7 +1,7 @@
 """The original system's refs under `agents/`, which all the runs of an agent share."""
 
 from cas import holdings
-from cas.db.batching import batches
+from cas.batching import batches
 from cas.references import StateRef
 from versioning import refs
 from versioning.models import LiveRef, RefEntry, Run

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from cas import holdings
+from cas.batching import batches
 from cas.blobs import Blob, FileContent
 from cas.db import sql
-from cas.db.batching import batches
 from cas.errors import Error
 from cas.local.files import legacy_files, pool_files
 from cas.local.store import LocalStore

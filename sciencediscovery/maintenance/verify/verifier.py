@@ -13,6 +13,7 @@ from django.db import transaction
 from django.db.models import Count, Max, QuerySet
 
 from cas import damage
+from cas.batching import batches
 from cas.db import sql
 from cas.errors import Damaged, Error, Unavailable
 from cas.jobs import Progress
@@ -76,9 +77,8 @@ class Verifier:
     def closures(self, project: Project, holding_ids: Iterable[int]) -> QuerySet[CorruptionReport]:
         """Check the given holdings and all that they depend on."""
         reached = self._reached = set()
-        ids = sorted(set(holding_ids))
-        for start in range(0, len(ids), _PAGE):
-            roots = Holding.objects.filter(project=project, pk__in=ids[start : start + _PAGE])
+        for ids in batches(sorted(set(holding_ids)), _PAGE):
+            roots = Holding.objects.filter(project=project, pk__in=ids)
             rows = roots.values_list("object__pool", "object__digest", "object__size", "is_record", "object__key")
             self._follow(project.pk, rows)
         while self._next_level:

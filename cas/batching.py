@@ -1,4 +1,4 @@
-"""Splitting a long list of values over several queries."""
+"""Splitting a long list of values over several queries or requests."""
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def batches(values: Iterable[T], size: int = 2_000) -> Iterator[list[T]]:
-    """SQLite takes 32,766 parameters in a statement, and Django does not split an `__in` filter that has more."""
+    """The default size suits an `__in` filter, which Django does not split: SQLite takes at most 32,766 parameters."""
     rest = iter(values)
     while batch := list(islice(rest, size)):
         yield batch
