@@ -1,8 +1,9 @@
 """Reading many small files that may not be in the page cache, without waiting for the disk once for each."""
 
 import os
+import resource
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import AnyStr
 
@@ -19,22 +20,22 @@ def prefetched(paths: Iterable[AnyStr]) -> Iterator[AnyStr]:
     This is only a hint. It keeps no file open, and leaves every fault for the reader to find.
     """
     for group in batches(paths, _GROUP):
-        if sys.platform == "linux" and len(group) >= _FEWEST and _is_uncached(group[0]):
-            for path in group:
-                _start_reading(path)
+        if sys.platform == "linux" and len(group) >= _FEWEST:
+            _prefetch(group)
         yield from group
 
 
-def _is_uncached(path: str | bytes) -> bool:
-    with suppress(OSError):
-        fd = os.open(path, _FLAGS)
-        try:
-            os.preadv(fd, [bytearray(1)], 0, os.RWF_NOWAIT)
-        except BlockingIOError:
-            return True
-        finally:
-            os.close(fd)
-    return False
+def _prefetch(group: Sequence[str | bytes]) -> None:
+    before = _blocks_read()
+    _start_reading(group[0])
+    if _blocks_read() > before:
+        for path in group[1:]:
+            _start_reading(path)
+
+
+def _blocks_read() -> int:
+    """How many blocks this thread has requested from disks. A file in the page cache adds none."""
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_inblock
 
 
 def _start_reading(path: str | bytes) -> None:
