@@ -1,6 +1,5 @@
 """Making the current database and its blob store ready for use. Safe to repeat, and from many processes at once."""
 
-import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,9 +16,8 @@ from cas.errors import Conflict
 from cas.models import Installation, Project
 from cas.system.durability import locked, make_directory
 from sciencediscovery.config import DEFAULT_PROJECT
+from sciencediscovery.store import filesystems
 
-_MOUNTS = Path("/proc/self/mounts")
-_NETWORK_FILESYSTEMS = ("nfs", "nfs4", "lustre", "gpfs", "beegfs", "ceph", "cifs", "smb3", "glusterfs", "sshfs")
 _SETUP_LOCK_ID = int.from_bytes(b"sd-setup")
 
 
@@ -41,27 +39,9 @@ def prepare(data_dir: Path) -> None:
 
 
 def prepare_directory(data_dir: Path) -> None:
-    if connection.vendor == "sqlite" and _MOUNTS.exists():
-        refuse_network_filesystem(data_dir, os.fsdecode(_MOUNTS.read_bytes()))
+    if connection.vendor == "sqlite":
+        filesystems.require_local(data_dir)
     make_directory(data_dir / "versioning" if connection.vendor == "sqlite" else data_dir)
-
-
-def refuse_network_filesystem(data_dir: Path, mounts: str) -> None:
-    """SQLite's writers coordinate through shared memory, so two machines that share a folder would corrupt it.
-
-    `mounts` is the text of `/proc/self/mounts`.
-    """
-    path = os.path.realpath(data_dir) + "/"
-    deepest = filesystem = ""
-    for line in filter(None, mounts.split("\n")):
-        _device, escaped, kind, *_options = line.split(" ")
-        mount_point = escaped.replace("\\040", " ").rstrip("/") + "/"
-        # Of two mounts at the same point, the later one hides the earlier.
-        if path.startswith(mount_point) and len(mount_point) >= len(deepest):
-            deepest, filesystem = mount_point, kind
-    if filesystem.removeprefix("fuse.") in _NETWORK_FILESYSTEMS:
-        advice = "Set SCIENCEDISCOVERY_DATA_DIR to a local disk, or connect to a server."
-        raise Conflict("NETWORK_FILESYSTEM", f"{data_dir} is on {filesystem}. {advice}")
 
 
 @contextmanager

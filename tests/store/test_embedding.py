@@ -5,7 +5,6 @@ import multiprocessing
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -153,13 +152,3 @@ def test_a_dropped_project_may_be_finalised_inside_anothers_transaction(data_dir
             gc.collect()
     """
     subprocess.run([sys.executable, "-c", code], env=environment(data_dir=data_dir), check=True, timeout=60)
-
-
-def test_a_data_directory_on_a_network_filesystem_is_refused():
-    from sciencediscovery.store.setup import refuse_network_filesystem
-
-    mounts = "/dev/a / ext4 rw 0 0\nnas:/ /our\\040lab nfs4 rw 0 0\n/dev/b /our\\040lab/scratch xfs rw 0 0\n"
-    with refused("NETWORK_FILESYSTEM", "nfs4"):
-        refuse_network_filesystem(Path("/our lab/me/store"), mounts)
-    refuse_network_filesystem(Path("/our lab/scratch/store"), mounts)
-    refuse_network_filesystem(Path("/our laboratory"), mounts)
