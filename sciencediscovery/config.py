@@ -82,7 +82,10 @@ def _local_settings(data_dir: Path) -> dict[str, Any]:
         "OPTIONS": {
             "transaction_mode": "IMMEDIATE",
             "timeout": 60,
-            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-16000",
+            "init_command": (
+                "PRAGMA fullfsync=ON;"  # Only macOS needs it.
+                "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-16000"
+            ),
         },
         "CONN_MAX_AGE": None,
         "STORE": LocalStore(data_dir),

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cas.local.store import LocalStore
 from cas.references import POOLS, Ref, make_ref
-from cas.system.durability import sync_directory, write_all
+from cas.system.durability import sync, sync_directory, write_all
 
 _is_hash = re.compile(r"[0-9a-f]{64}").fullmatch
 
@@ -29,7 +29,7 @@ def replace_file(path: Path, content: bytes) -> None:
     """Write a small file durably. A crash leaves the old content or the new."""
     with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".tmp", delete=False) as temporary:
         write_all(temporary.fileno(), content)
-        os.fsync(temporary.fileno())
+        sync(temporary.fileno())
     os.replace(temporary.name, path)
     sync_directory(path.parent)
 

@@ -99,6 +99,7 @@ class LocalBatch:
             pass
         if self._syncs_each():
             self._sync_each()
+            durability.flush_drive(self._root)
         else:
             durability.sync_filesystem(self._root)
         with durability.locked(self._area.root, shared=True):

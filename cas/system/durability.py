@@ -1,6 +1,7 @@
 """The system calls that make files survive a power cut, and that keep processes out of each other's way."""
 
 import ctypes
+import errno
 import fcntl
 import os
 import re
@@ -16,6 +17,8 @@ _KERNEL_VERSION = [int(number) for number in re.findall(r"\d+", os.uname().relea
 # Before Linux 5.8, `syncfs` does not report a failed write.
 CAN_SYNC_FILESYSTEM = sys.platform == "linux" and _KERNEL_VERSION >= [5, 8]
 _SYNC_FILE_RANGE_WRITE = 2
+# How macOS's filesystems, such as SMB shares, say that they have no drive to flush.
+_CANNOT_FLUSH = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
 LARGE = 16 << 20  # A longer file is dropped from the page cache in steps of this size, as it streams.
 
 
@@ -41,10 +44,26 @@ def sync_filesystem(fd: int) -> None:
         raise OSError(code, os.strerror(code))
 
 
+def sync(fd: int) -> None:
+    """Make a file or directory durable. For many files, `os.fsync` each and then call `flush_drive` once."""
+    os.fsync(fd)
+    flush_drive(fd)
+
+
+def flush_drive(fd: int) -> None:
+    """On macOS, `fsync` leaves data in the drive's own cache. This empties the cache of the drive that holds `fd`."""
+    if sys.platform == "darwin":
+        try:
+            fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
+        except OSError as error:
+            if error.errno not in _CANNOT_FLUSH:
+                raise
+
+
 def sync_directory(path: str | Path) -> None:
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        os.fsync(fd)
+        sync(fd)
     finally:
         os.close(fd)
 
@@ -90,7 +109,7 @@ def write_once(path: Path, content: bytes) -> bytes:
     if not path.exists():
         with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".tmp", buffering=0) as temporary:
             write_all(temporary.fileno(), content)
-            os.fsync(temporary.fileno())
+            sync(temporary.fileno())
             with suppress(FileExistsError):
                 os.link(temporary.name, path)
         sync_directory(path.parent)

@@ -3,7 +3,13 @@
 import atexit
 import gc
 import pkgutil
+import sys
 from importlib import import_module
+
+try:
+    import cas  # noqa: F401 - it refuses Windows, which the command says without a traceback
+except ImportError as error:
+    sys.exit(str(error))
 
 from sciencediscovery.cli.base import main
 

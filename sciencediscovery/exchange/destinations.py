@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cas.blobs import shown
 from cas.errors import Conflict
-from cas.system.durability import sync_directory
+from cas.system.durability import sync, sync_directory
 
 
 @contextmanager
@@ -31,7 +31,7 @@ def building(destination: Path) -> Iterator[Path]:
                 sync_directory(path)
             else:
                 with open(path, "rb") as file:
-                    os.fsync(file.fileno())
+                    sync(file.fileno())
         partial.rename(destination)
     sync_directory(destination.parent)
 

@@ -14,7 +14,7 @@ from cas import limits
 from cas.blobs import Blob, ObjectSource, blob_of_file
 from cas.errors import Conflict, Invalid, NoSpace, NotFound
 from cas.references import DataRef, sha256
-from cas.system.durability import write_all
+from cas.system.durability import sync, write_all
 from sciencediscovery.protocol import every
 from sciencediscovery.protocol.artifacts import ListMaterialized
 from sciencediscovery.protocol.backend import ProjectConnection
@@ -99,7 +99,7 @@ class WorkspaceFiles:
                 for blob in source.fetch([content]):
                     for chunk in blob.chunks():
                         write_all(fd, chunk)
-                os.fsync(fd)
+                sync(fd)
                 os.link(temporary, name, src_dir_fd=parent, dst_dir_fd=parent)
             except FileExistsError:
                 if not _has_content(parent, name, content, path):
@@ -107,7 +107,7 @@ class WorkspaceFiles:
             finally:
                 os.close(fd)
                 os.unlink(temporary, dir_fd=parent)
-            os.fsync(parent)
+            sync(parent)
 
     @contextmanager
     def _open_parent(self, path: str, *, create: bool) -> Iterator[tuple[int, str]]:
