@@ -24,7 +24,7 @@ from cas.references import Ref, make_ref
 from cas.system import durability
 from sciencediscovery.maintenance.adoption.original import WATERMARK, OriginalStore
 
-_MARKER = "backup.json"
+MARKER = "backup.json"
 # A number that rises whenever anything is recorded. A backup's marker file keeps it as `reached`. If the backup's
 # database is ever past that number, someone has used the backup as a store, and we must not overwrite it.
 PROGRESS = "SELECT total(seq) FROM sqlite_sequence WHERE name IN ('cas_holding', 'versioning_refentry')"
@@ -177,7 +177,7 @@ class _Copier:
 
 def _claim(source: LocalStore, target: LocalStore) -> float:
     """Refuse a folder that holds anything but an earlier backup of this store. Returns its marker's `reached`."""
-    marker, store_id = target.data_dir / _MARKER, (source.root / "store-id").read_text()
+    marker, store_id = target.data_dir / MARKER, (source.root / "store-id").read_text()
     if not marker.exists():
         if set(os.listdir(target.data_dir)) - {"lost+found"}:
             raise Conflict("DESTINATION_NOT_EMPTY", f"{target.data_dir} is neither empty nor an earlier backup.")
@@ -211,7 +211,7 @@ def _install(snapshot: sqlite3.Connection, target: LocalStore, reached: float) -
             file.touch(0o600)
     with durability.locked(lock), closing(sqlite3.connect(path, timeout=60)) as database:
         _refuse_if_used(database, target, reached)
-        replace_file(target.data_dir / _MARKER, json.dumps({"reached": max(now_reached, reached)}).encode())
+        replace_file(target.data_dir / MARKER, json.dumps({"reached": max(now_reached, reached)}).encode())
         database.execute("PRAGMA synchronous=FULL")
         snapshot.backup(database)
     durability.sync_directory(target.root)

@@ -4,12 +4,10 @@ import logging
 import threading
 from collections.abc import Callable
 from dataclasses import asdict
-from datetime import timedelta
 from typing import Any
 
 import msgspec
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from artifacts import catalog
 from cas import damage, holdings, jobs
@@ -34,7 +32,7 @@ _OUTAGES = ("DATABASE_UNAVAILABLE", "BUCKET_UNAVAILABLE")
 def start_verify(
     project: Project | None, *, run: str | None, artifact: str | None, quick: bool, by: str, key: str | None
 ) -> Job:
-    """Queue a verify. A full one has empty options, which is how `schedule_verify` and `usage.health` find it."""
+    """Queue a verify. A full one has empty options, which is how `last_verify` finds it."""
     options: dict[str, object] = {"quick": True} if quick else {}
     options |= verify_options(project, run, artifact)
     return jobs.submit(Job.Kind.VERIFY, project, options, by=by, key=key)
@@ -49,16 +47,6 @@ def verify_options(project: Project | None, run: str | None, artifact: str | Non
     if run is not None or artifact is not None:
         raise Invalid("INVALID_REQUEST", "Name a project, and either a run or an artifact of it.")
     return {}
-
-
-def schedule_verify(every: timedelta) -> None:
-    """Queue a full verify if none has been started for that long. Workers that ask at once share one job."""
-    last = Job.objects.filter(kind=Job.Kind.VERIFY, project=None, options={}).defer("result").order_by("pk").last()
-    if last and last.status in jobs.ACTIVE:
-        return
-    since = last.created_at if last else Project.objects.earliest("created_at").created_at
-    if since + every <= timezone.now():
-        jobs.submit(Job.Kind.VERIFY, None, {}, by="schedule", key=f"after {last.pk if last else 0}")
 
 
 def perform_one(number: int, watcher: Callable[[int, int], None] | None) -> bool:

@@ -8,10 +8,12 @@ from django.db.models import Count, Exists, OuterRef, Q, QuerySet, Sum
 from cas import damage
 from cas.errors import Damaged, Invalid, NotFound
 from cas.jobs import ACTIVE
-from cas.models import Holding, Job, Object, Project
+from cas.models import Holding, Object, Project
 from cas.objects import ProjectObjects
 from cas.references import POOLS, Ref
+from sciencediscovery.maintenance import last_verify
 from sciencediscovery.maintenance import scope as scopes
+from sciencediscovery.maintenance.last_verify import LastVerify
 from sciencediscovery.maintenance.scope import Scope
 from sciencediscovery.protocol.maintenance import PoolSize, ProjectSize, Storage
 from versioning.models import Turn
@@ -21,18 +23,13 @@ from versioning.trees.reader import TreeReader
 
 class Health(NamedTuple):
     damaged: int
-    last_verify: Job | None
+    last_verify: LastVerify | None
     active_jobs: int
 
 
 def health(scope: Scope) -> Health:
-    """`last_verify` is the latest full one that covered the whole store, or a whole project of the scope."""
-    full = Job.objects.filter(kind=Job.Kind.VERIFY, status=Job.Status.SUCCEEDED, options={})
-    covers_scope = Q(project=None)
-    if scope is not None:
-        covers_scope |= Q(project__in=scope)
-    last = full.filter(covers_scope).defer("result").order_by("-finished_at").first()
-    return Health(damage.unresolved(scope).count(), last, scopes.jobs(scope).filter(status__in=ACTIVE).count())
+    active_jobs = scopes.jobs(scope).filter(status__in=ACTIVE).count()
+    return Health(damage.unresolved(scope).count(), last_verify.of(scope), active_jobs)
 
 
 def pools(scope: Scope = None) -> list[PoolSize]:

@@ -48,7 +48,7 @@ class _StoreCollector(Collector):
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         pools, health = usage.pools(), usage.health(None)
-        verified_at = health.last_verify.finished_at if health.last_verify else None
+        verified_at = health.last_verify.began_at if health.last_verify else None
         jobs = dict.fromkeys(Job.Status.values, 0) | dict(Job.objects.values_list("status").annotate(Count("pk")))
         yield _gauge("objects", "Objects stored.", "pool", {pool.pool: pool.objects for pool in pools})
         yield _gauge("stored_bytes", "Bytes stored.", "pool", {pool.pool: pool.bytes for pool in pools})
@@ -56,7 +56,7 @@ class _StoreCollector(Collector):
         yield GaugeMetricFamily("sciencediscovery_damaged_objects", "Unresolved corruption reports.", health.damaged)
         yield GaugeMetricFamily(
             "sciencediscovery_last_verify_timestamp_seconds",
-            "When the last full verify of the whole store ended, or 0.",
+            "When the last completed full verify of the whole store began, or 0.",
             verified_at.timestamp() if verified_at else 0,
         )
 

@@ -11,7 +11,7 @@ from datetime import timedelta
 from cas import damage
 from cas.errors import Error
 from cas.models import Job
-from sciencediscovery.maintenance import job_runner
+from sciencediscovery.maintenance import job_runner, last_verify
 from sciencediscovery.search.indexing import index_some
 from sciencediscovery.server import logs
 from sciencediscovery.store.opening import Store
@@ -52,7 +52,7 @@ def work(store: Store, *, verify_days: float, parent: int | None) -> None:
 def _chores(verify_days: float) -> None:
     damage.close_restored()
     if verify_days:
-        job_runner.schedule_verify(timedelta(days=verify_days))
+        last_verify.schedule(timedelta(days=verify_days))
 
 
 def _repeat(store: Store, shutdown: threading.Event, task: Callable[[], object], pause: float) -> None:
