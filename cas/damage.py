@@ -18,6 +18,9 @@ logger = logging.getLogger("sciencediscovery")
 
 Status = CorruptionReport.Status
 
+# The faults that a good copy mends. With any other, the bytes are intact.
+FAULTS_OF_BYTES = ("wrong-hash", "wrong-size", "missing", "unreadable")
+
 
 def reports(projects: QuerySet[Project] | None = None) -> QuerySet[CorruptionReport]:
     """All reports, or those on objects that one of `projects` holds."""
@@ -56,8 +59,9 @@ def file(pool: str, digest: str, size: int, error: Error, found_by: str) -> Corr
     return report
 
 
-def close(report: CorruptionReport) -> None:
-    unresolved().filter(pk=report.pk).update(status=Status.CLOSED, closed_at=timezone.now())
+def close(report: CorruptionReport) -> bool:
+    """Returns false if it was closed already."""
+    return bool(unresolved().filter(pk=report.pk).update(status=Status.CLOSED, closed_at=timezone.now()))
 
 
 def close_restored() -> None:
@@ -83,27 +87,55 @@ def quarantine(prefix: str, actor: str) -> list[CorruptionReport]:
     """Move aside the damaged copies of the object whose digest starts with `prefix`. Safe to repeat."""
     found = []
     for pool, digest, size in _addresses(prefix):
-        rows = Object.objects.filter(pool=pool, digest=digest)
         error = examine(pool, digest, size)
         if not error:
             continue
         report = file(pool, digest, size, error, actor)
         with current_store().sweeping(), transaction.atomic():
-            row = rows.select_for_update().first()
-            # Since we looked, a writer may have replaced a missing file. No writer ever overwrites a damaged one.
-            if error.facts["fault"] == "missing" and not examine(pool, digest, size):
+            row = _rows(report).select_for_update().first()
+            was_quarantined = row and row.state == Object.State.QUARANTINED
+            moved_to = move_aside(report, error)
+            if moved_to is None:
                 continue
-            if not row or row.state == Object.State.STORED:
-                details = {"pool": pool, "fault": report.fault, "report": report.pk}
-                details["moved_to"] = current_store().set_aside(_stored(row, pool, digest, size))
-                rows.update(state=Object.State.QUARANTINED)
-                OperatorLogEntry.objects.create(action="quarantine", actor=actor, subject=digest, details=details)
-            report.status = Status.QUARANTINED
-            report.save(update_fields=["status"])
+            if moved_to or not was_quarantined:
+                log("quarantine", report, actor, moved_to=moved_to)
         found.append(report)
     if not found:
         raise Conflict("OBJECT_INTACT", f"The bytes of {prefix} match their address. Only damage is quarantined.")
     return found
+
+
+def move_aside(report: CorruptionReport, error: Error) -> str | None:
+    """Quarantine a report's object, in a transaction and while `sweeping`. `error` is what `examine` returned.
+
+    Returns the new place of its bytes, "" if there are none, or None if it has been restored since it was examined.
+    """
+    row = _rows(report).select_for_update().first()
+    stored = _stored(row, report.pool, report.digest, report.size)
+    if not unresolved().filter(pk=report.pk).exists():  # A repair has closed it.
+        return None
+    # A writer may have replaced a missing file, but never overwrites a damaged one. So we need not hash that again.
+    if error.facts["fault"] == "missing" and not examine(*stored[:3]):
+        return None
+    moved_to = current_store().set_aside(stored)
+    _rows(report).update(state=Object.State.QUARANTINED)
+    report.status = Status.QUARANTINED
+    report.save(update_fields=["status"])
+    return moved_to
+
+
+def log(action: str, report: CorruptionReport, actor: str, **details: str) -> None:
+    """Add an entry to the log of each project that holds the object. If none does, only operators see the entry."""
+    holders = Project.objects.filter(holding__object__in=_rows(report)).distinct().order_by("name")
+    facts = {"pool": report.pool, "fault": report.fault, "report": report.pk, **details}
+    OperatorLogEntry.objects.bulk_create(
+        OperatorLogEntry(action=action, actor=actor, project_name=name, subject=report.digest, details=facts)
+        for name in holders.values_list("name", flat=True) or [""]
+    )
+
+
+def _rows(report: CorruptionReport) -> QuerySet[Object]:
+    return Object.objects.filter(pool=report.pool, digest=report.digest)
 
 
 def _addresses(prefix: str) -> list[tuple[str, str, int]]:

@@ -13,7 +13,7 @@ from cas.models import Holding, Object, Pin, Project
 from cas.references import BYTES, RECORD, Ref, check_digest, check_pool, make_ref
 
 LEASE_SECONDS = 24 * 3600
-_WAS_QUARANTINED = "was damaged and is quarantined. Upload or snapshot the right bytes to restore it."
+_WAS_QUARANTINED = "was damaged and is quarantined. An operator can restore it with `sciencediscovery repair COPY`."
 
 # SQL, because the ORM cannot fix the order of a join. This must start from the digests, and not scan the project's
 # holdings. CROSS JOIN forces that on SQLite. On PostgreSQL, `(SELECT %s)` hides the project's id from the planner,

@@ -22,6 +22,9 @@ class Batch(ObjectSource, Protocol):
     def add(self, blob: Blob) -> None:
         """Check a blob against its reference, and stage it."""
 
+    def add_replacement(self, blob: Blob) -> None:
+        """As `add`, for an object whose stored bytes are damaged. They must be set aside before `publish`."""
+
     def sealed(self) -> AbstractContextManager[None]:
         """Make the staged bytes durable, and keep the collector away until the block ends."""
 

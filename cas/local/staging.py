@@ -78,6 +78,14 @@ class LocalBatch:
                 _check_sent_bytes(blob)
                 self._layout.open(blob.ref, temporary).drain()
                 return
+        self._write(blob, temporary)
+
+    def add_replacement(self, blob: Blob) -> None:
+        durability.make_directory(Path(self._layout.folders[blob.ref.pool]))  # The whole folder may have been lost.
+        temporary = self._staged[self._layout.path(blob.ref)] = self._area.new_path()
+        self._write(blob, temporary)
+
+    def _write(self, blob: Blob, temporary: str) -> None:
         fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self._unsynced.append(fd)
         durability.write_chunks(fd, verified(blob.ref, blob.chunks(), wrong_digest), blob.ref.size)

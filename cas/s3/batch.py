@@ -48,7 +48,7 @@ class S3Batch:
         if (ref.pool, ref.digest) in self._staged:
             Blob(ref, content).drain()
             return
-        self._stage(ref, f"{ref.pool}/{ref.hex}.{secrets.token_hex(8)}")
+        self._stage(ref, _new_key(ref))
         if ref.size > CHUNK:  # A large object is a stream, which must be read before the next object arrives.
             self._send([Blob(ref, content)])
             return
@@ -56,6 +56,12 @@ class S3Batch:
         self._waiting_bytes += ref.size
         if len(self._waiting) >= _WAITING_OBJECTS or self._waiting_bytes >= _WAITING_BYTES:
             self._send_waiting()
+
+    def add_replacement(self, blob: Blob) -> None:
+        self._stage(blob.ref, _new_key(blob.ref))
+        uploads.announce(self._id, self._stored([blob]))
+        content = verified(blob.ref, blob.chunks(), wrong_digest)
+        self._upload(Blob(blob.ref, content if blob.ref.size > CHUNK else b"".join(content)))
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         staged = [ref for ref in refs if (ref.pool, ref.digest) in self._staged]
@@ -130,3 +136,7 @@ class S3Batch:
         blob.drain()  # A project holds only bytes that it has sent, even when the store has them already.
         self._stage(ref, key)
         return True
+
+
+def _new_key(ref: Ref) -> str:
+    return f"{ref.pool}/{ref.hex}.{secrets.token_hex(8)}"

@@ -1,4 +1,4 @@
-"""Verifying, damage, deleting, collecting and jobs."""
+"""Verifying, damage, repair, deleting, collecting and jobs."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -75,10 +75,37 @@ def damage(project: "Project", closed: bool, as_json: bool) -> None:
 @json_option
 @with_project
 def quarantine(project: "Project", digest: str, as_json: bool) -> None:
-    """Move a damaged object aside, so that an upload or snapshot of the right bytes can restore it."""
+    """Move a damaged object aside, so that it counts as missing. `repair` does this by itself."""
     with working(f"Quarantining {digest}"):
         found = project.quarantine(digest)
     report(found, _explain(found).rstrip(), as_json=as_json)
+
+
+@main.command()
+@click.argument("sources", metavar="FILE_OR_FOLDER...", nargs=-1, required=True)
+@click.option(
+    "--verify/--no-verify",
+    default=None,
+    help="Verify the store to find more to repair. By default, a repair from a folder or an export does so, "
+    "unless a full verify has seen the known damage.",
+)
+@json_option
+@with_project
+def repair(project: "Project", sources: tuple[str, ...], verify: bool | None, as_json: bool) -> None:
+    """Restore damaged objects from copies, a backup, a workspace or an export. No project gains an object."""
+    with working("Repairing") as update:
+        done = project.repair(*sources, verify=verify, progress=update)
+    lines = [f"Repaired {item.digest}  {item.pool}  from {item.source}" for item in done.repaired]
+    lines += (f"Skipped {item.path}: {item.reason}" for item in done.skipped)
+    if done.damaged:
+        lines += ["", "Still damaged:", _explain(done.damaged).rstrip(), ""]
+        ending = f"{len(done.damaged):,} still damaged"
+    else:
+        ending = "the store is verified, and no damage is left" if done.verified else "no damage is known"
+    count = len(done.repaired)
+    lines.append(f"Repaired {count:,} object{'' if count == 1 else 's'}: {ending}.")
+    report(done, "\n".join(lines).lstrip(), as_json=as_json)
+    sys.exit(1 if done.damaged else 0)
 
 
 @main.command()
@@ -211,6 +238,9 @@ def _explain(found: "Sequence[Damage]") -> str:
                 *(f"ref {name}" for name in impact.refs),
                 *impact.others,
             ]
+            if impact.hidden_by:
+                others = ", ".join(digest[:19] for digest in impact.hidden_by)
+                affected.append(f"other damage hides {'what else' if affected else 'what'} this affects: {others}")
             lines += (f"  {impact.project}: {line}" for line in affected or ["nothing that has a root"])
         lines += [f"  Next: {item.next_step}", ""]
     return "".join(line + "\n" for line in lines)

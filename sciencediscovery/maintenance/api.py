@@ -1,10 +1,11 @@
 """Jobs, damage, deletion and the size of the store."""
 
-from cas import damage, jobs
+from cas import damage, jobs, limits, repairs
 from cas.errors import Invalid, NotFound
 from cas.models import Job
 from cas.objects import no_project
-from sciencediscovery.maintenance import deletion, impact, job_runner, scope, usage
+from cas.references import make_ref
+from sciencediscovery.maintenance import deletion, impact, job_runner, last_verify, scope, usage
 from sciencediscovery.protocol import Page, from_row
 from sciencediscovery.protocol import maintenance as ops
 from sciencediscovery.web import paging
@@ -70,6 +71,19 @@ def list_damage(op: ops.ListDamage, caller: Caller) -> Page[ops.Damage]:
 @handles
 def quarantine(op: ops.Quarantine, caller: Caller) -> list[ops.Damage]:
     return impact.describe(damage.quarantine(op.digest, caller.name), None)
+
+
+@handles
+def find_damaged_objects(op: ops.FindDamagedObjects, caller: Caller) -> ops.DamagedObjects:
+    repairs.look_for_damage(op.examine, caller.name)
+    found = paging.by_cursor(repairs.repairable(), "id", op.cursor, limits.PAGE_ITEMS)
+    refs = [make_ref(report.pool, report.digest, report.size) for report in found.results]
+    return ops.DamagedObjects(refs, found.next, last_verify.has_seen_known_damage())
+
+
+@handles
+def repair(op: ops.Repair, caller: Caller) -> ops.RepairOutcome:
+    return ops.RepairOutcome(*repairs.repair(caller.blobs, caller.name))
 
 
 @handles

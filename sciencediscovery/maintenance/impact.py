@@ -2,12 +2,14 @@
 
 No table says which records depend on an object. So we read a project's records once, dependencies first, starting at
 the oldest damaged object. A record is affected by all the damage that affects its dependencies. The roots whose records
-are affected then tell us what to name.
+are affected then tell us what to name. A record that cannot be read breaks this chain. It may depend on any older
+object, so it is named in the impact of each of them, as damage that may hide more.
 
 Every later record of a long run may be affected by each of thousands of damaged objects. To keep that small and quick,
 a set of damaged objects is an integer, a `Mask`, whose bit N stands for the Nth of them. `a | b` is the union of two.
 """
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,11 +20,11 @@ import msgspec
 from django.db.models import QuerySet
 
 from artifacts.models import Version
-from cas import record_headers
+from cas import damage, record_headers
 from cas.batching import batches
 from cas.blobs import Blob, shown
 from cas.errors import Damaged, Error
-from cas.models import CorruptionReport, Holding, Project
+from cas.models import CorruptionReport, Holding, Object, Project
 from cas.objects import current_store
 from cas.references import RECORD, Ref, make_ref
 from sciencediscovery.maintenance import collection
@@ -36,18 +38,21 @@ from versioning.runs import queries
 from versioning.trees.nodes import Directory, File, entries_of
 
 MOST_PATHS = 100  # For each damaged object. A few trees that share subtrees can hold a vast number of paths.
+_MOST_HIDING = 10
 
 Address = tuple[str, str]  # An object's pool and digest.
 Mask = int
 
-_RESTORE = "Then snapshot a folder that has the file, or run `sciencediscovery put FILE --pool {pool}` on a good copy."
+_REPAIR = (
+    "Have an operator run `sciencediscovery repair FILE_OR_FOLDER` on a backup, a workspace, an export or any good "
+    "copy, or upload the copy on this report's page. If there is none, delete what it affects and run `gc`."
+)
+_STRAY_FILE = (
+    "No project holds this file. To let uploads past it, have an operator run `sciencediscovery quarantine {}`."
+)
+_HIDDEN = " Other damage hides some of what it affects, so repair that too before you delete anything."
 _NEXT_STEPS = {
-    "closed": "Nothing: it has been restored or collected.",
-    "quarantined": (
-        "Snapshot a folder that has the file, or run `sciencediscovery put FILE --pool {pool}` on a good copy, such "
-        "as versioning/{pool}/blobs/sha256/{hex} in a backup. If there is none, delete what it affects and run `gc`."
-    ),
-    "unreadable": "Check the file's permissions and the disk, then verify. If it stays so, {quarantine}. " + _RESTORE,
+    "unreadable": "Check the file's permissions and the disk, then verify. If it stays so, it needs repair. " + _REPAIR,
     "unknown-schema": "Upgrade ScienceDiscovery: a later release wrote this record. Its bytes are intact.",
     "invalid-record": "Its bytes are intact, so no copy will help. Delete what it affects and run `gc`.",
     "missing-dependency": "Upload the object that it names, or restore the database from a backup. Then verify.",
@@ -58,12 +63,19 @@ def describe(reports: Sequence[CorruptionReport], scope: scopes.Scope) -> list[D
     """Each report with what it affects now, in the projects of `scope`."""
     impacts = defaultdict[Address, list[Impact]](list)
     addresses = [(report.pool, report.digest) for report in reports if not report.closed_at]
+    with_rows: set[Address] = set()
     for batch in batches(addresses):
-        holdings = Holding.objects.filter(object__digest__in=[digest for _pool, digest in batch])
+        digests = [digest for _pool, digest in batch]
+        with_rows.update(Object.objects.filter(digest__in=digests).values_list("pool", "digest"))
+        holdings = Holding.objects.filter(object__digest__in=digests)
         for project in scopes.projects(scope).filter(pk__in=holdings.values("project")):
             for address, impact in _ImpactFinder(project, batch, holdings).impacts():
                 impacts[address].append(impact)
-    return [_damage(report, [] if report.closed_at else impacts[report.pool, report.digest]) for report in reports]
+    described = []
+    for report in reports:
+        address = report.pool, report.digest
+        described.append(_damage(report, [] if report.closed_at else impacts[address], has_row=address in with_rows))
+    return described
 
 
 def run_of_ref(name: str) -> str | None:
@@ -74,14 +86,21 @@ def run_of_ref(name: str) -> str | None:
     return None
 
 
-def _damage(report: CorruptionReport, impacts: list[Impact]) -> Damage:
-    usual = "To move it aside, {quarantine}. " + _RESTORE
-    advice = _NEXT_STEPS.get(report.status) or _NEXT_STEPS.get(report.fault, usual)
-    quarantine = f"have an operator run `sciencediscovery quarantine {report.digest}`"
+def _next_step(report: CorruptionReport, impacts: list[Impact], *, has_row: bool) -> str:
+    if report.closed_at:
+        return "Nothing: it has been restored or collected."
+    if not has_row:
+        return _STRAY_FILE.format(report.digest)
+    advice = _REPAIR if report.status == CorruptionReport.Status.QUARANTINED else _NEXT_STEPS.get(report.fault, _REPAIR)
+    return advice + _HIDDEN if any(impact.hidden_by for impact in impacts) else advice
+
+
+def _damage(report: CorruptionReport, impacts: list[Impact], *, has_row: bool) -> Damage:
     return from_row(
         report,
         Damage,
-        next_step=advice.format(pool=report.pool, hex=report.digest.removeprefix("sha256:"), quarantine=quarantine),
+        next_step=_next_step(report, impacts, has_row=has_row),
+        impact_hidden=any(impact.hidden_by for impact in impacts),
         runs=[run for impact in impacts for run in impact.runs],
         turns={run: turns for impact in impacts for run, turns in impact.turns.items()},
         paths=sorted({path for impact in impacts for path in impact.paths}),
@@ -112,11 +131,17 @@ class _ImpactFinder:
         self._trees: dict[Address, HeldObject] = {}
         self._workspaces: set[Address] = set()
 
-        self._damaged_here: set[Address] = set()
-        for pk, pool, digest in holdings.filter(project=project).values_list("pk", "object__pool", "object__digest"):
+        self._unreadable: list[HeldObject] = []  # Records whose dependencies we cannot follow, oldest first.
+        # Records that we can read, but which have lost a dependency's row or cannot be decoded as a whole.
+        unsound = damage.unresolved().filter(fault__in=("missing-dependency", "invalid-record"))
+        self._unsound: set[Address] = set(unsound.values_list("pool", "digest"))
+
+        self._damaged_here: dict[Address, int] = {}  # The project's oldest holding of each.
+        own = holdings.filter(project=project).order_by("pk")
+        for pk, pool, digest in own.values_list("pk", "object__pool", "object__digest"):
             if bit := self._bit_of.get((pool, digest)):
                 self._by_holding_id[pk] = bit
-                self._damaged_here.add((pool, digest))
+                self._damaged_here.setdefault((pool, digest), pk)
 
     def impacts(self) -> list[tuple[Address, Impact]]:
         """The impact of each damaged object that the project holds."""
@@ -130,15 +155,19 @@ class _ImpactFinder:
         self._name_paths()
         self._name_versions()
         self._count_other_roots()
+        self._name_hiding_damage()
         return [(address, self._impacts[address]) for address in self._damaged_here]
 
     def _inherit_damage(self, held: HeldObject, content: bytes | None) -> None:
         """Work out a record's masks from those of its dependencies."""
         try:
             record = record_headers.parse(content or self._store.read(held.stored))
-        except (Damaged, msgspec.DecodeError):  # This record is damaged too, which is for another report to say.
+        except (Damaged, msgspec.DecodeError):
+            self._unreadable.append(held)
             return
         address = held.pool, held.digest
+        if address in self._unsound:
+            self._unreadable.append(held)
         in_closure = in_own_turn = self._bit_of.get(address, 0)
         for ref in record.dependencies:
             dependency = ref.pool, ref.digest
@@ -234,6 +263,14 @@ class _ImpactFinder:
                 name = root.model._meta.verbose_name if count == 1 else root.model._meta.verbose_name_plural
                 self._impacts[address].others.append(f"{count:,} {name}")
 
+    def _name_hiding_damage(self) -> None:
+        """A record can depend only on objects whose holdings are older than its own."""
+        hiding = [held for batch in batches(self._unreadable) for held in _still_unreadable(batch)]
+        for address, holding_id in self._damaged_here.items():
+            first = bisect_right(hiding, holding_id, key=lambda held: held.id)
+            newer = [held.digest for held in hiding[first : first + _MOST_HIDING + 1] if held.stored[:2] != address]
+            self._impacts[address].hidden_by = newer[:_MOST_HIDING]
+
     def _affected_rows(self, roots: QuerySet[Any], holding_field: str, *fields: str) -> Iterator[tuple[Any, ...]]:
         """For each row of `roots` whose holding is affected, that holding's mask and then the row's `fields`."""
         for holding_ids in batches(self._by_holding_id):
@@ -250,3 +287,16 @@ class _ImpactFinder:
             highest = mask.bit_length() - 1
             yield self._damaged[highest]
             mask -= 1 << highest
+
+
+def _still_unreadable(found: list[HeldObject]) -> Iterator[HeldObject]:
+    """Leave out the records that were only collected as we read. Report any damage that nobody has yet."""
+    reports = damage.unresolved().filter(digest__in=[held.digest for held in found])
+    reported = set(reports.values_list("pool", "digest"))
+    for held in found:
+        if (held.pool, held.digest) in reported:
+            yield held
+        elif Holding.objects.filter(pk=held.id).exists():
+            if error := damage.examine(held.pool, held.digest, held.size):
+                damage.file(held.pool, held.digest, held.size, error, "a read")
+            yield held

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from cas import limits
+from cas.references import Ref
 from sciencediscovery.protocol import Line, Listing, Name, Operation, Role
 from sciencediscovery.protocol.objects import Digest
 
@@ -24,7 +26,11 @@ class AffectedVersion(msgspec.Struct):
 
 
 class Impact(msgspec.Struct):
-    """What one project loses with an object. `turns` are those that cannot be read or restored, by run."""
+    """What one project loses with an object. `turns` are those that cannot be read or restored, by run.
+
+    `hidden_by` names up to ten other damaged records, through which the project may need the object too. While there
+    are any, the other lists may be incomplete.
+    """
 
     project: str
     runs: list[str] = []
@@ -33,10 +39,14 @@ class Impact(msgspec.Struct):
     versions: list[AffectedVersion] = []
     refs: list[str] = []
     others: list[str] = []
+    hidden_by: list[str] = []
 
 
 class Damage(msgspec.Struct):
-    """A corruption report. `runs`, `turns`, `paths` and `artifacts` gather those of all `projects`."""
+    """A corruption report. `runs`, `turns`, `paths` and `artifacts` gather those of all `projects`.
+
+    With `impact_hidden`, they may be incomplete until other damage is repaired.
+    """
 
     id: int
     digest: str
@@ -53,6 +63,7 @@ class Damage(msgspec.Struct):
     paths: list[str]
     artifacts: list[str]
     projects: list[Impact]
+    impact_hidden: bool = False
 
 
 class Verified(msgspec.Struct):
@@ -145,11 +156,67 @@ class ListDamage(Listing[Damage]):
 
 
 class Quarantine(Operation[list[Damage]]):
-    """Move a damaged object's bytes aside. It then counts as missing, until the right bytes are sent."""
+    """Move a damaged object's bytes aside. It then counts as missing, until it is repaired."""
 
     route = "POST /quarantine"
     role = Role.OPERATOR
     digest: Digest
+
+
+class DamagedObjects(msgspec.Struct):
+    """Without `seen_by_full_verify`, there may well be more: no verify of the store has followed the last report."""
+
+    objects: list[Ref]
+    next: Annotated[str | None, msgspec.Meta(description="The `cursor` of the next page, if there is one.")]
+    seen_by_full_verify: bool
+
+
+class FindDamagedObjects(Operation[DamagedObjects]):
+    """List the objects to look for copies of. This is quicker than the reports, which work out what each affects."""
+
+    route = "POST /repairs/needed"
+    role = Role.OPERATOR
+    examine: Annotated[
+        list[Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}$(?!\n)")]],
+        msgspec.Meta(max_length=limits.BATCH_OBJECTS, description="Digests of objects to re-hash first."),
+    ] = []
+    cursor: Line | None = None
+
+
+class RepairOutcome(msgspec.Struct):
+    """`not_damaged` are the objects that were ignored, because the store has them intact or not at all."""
+
+    repaired: list[Ref]
+    not_damaged: list[Ref]
+
+
+class Repair(Operation[RepairOutcome]):
+    """Restore damaged objects from the copies that are sent, and close their reports. No project gains an object."""
+
+    route = "POST /repairs"
+    role = Role.OPERATOR
+    carries_objects = True
+
+
+class RepairedObject(msgspec.Struct):
+    digest: str
+    pool: str
+    size: int
+    source: str
+
+
+class SkippedPath(msgspec.Struct):
+    path: str
+    reason: str
+
+
+class Repaired(msgspec.Struct):
+    """`damaged` is the damage that is still known. `skipped` lists the first 100 paths that could not be used."""
+
+    repaired: list[RepairedObject]
+    damaged: list[Damage]
+    skipped: list[SkippedPath]
+    verified: bool  # Whether this repair has verified the whole store.
 
 
 class Deleted(msgspec.Struct):

@@ -143,7 +143,7 @@ def _copy_page(source: LocalStore, rows: list[Object], report: Moved) -> None:
                 Object.objects.bulk_create(rows)
                 batch.publish()
     except Damaged as error:
-        advice = "Run `verify` on the data directory, restore or quarantine what it finds, and move again."
+        advice = "Run `verify` on the data directory, `repair` or `quarantine` what it finds, and move again."
         raise Damaged(error.code, f"{error.message} {advice}", **error.facts) from None
     report.copied += len(refs)
     report.bytes += sum(ref.size for ref in refs)

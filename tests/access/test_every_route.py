@@ -26,7 +26,8 @@ _NEEDS = {
     "maintenance storage cas_job_changelist cas_job_add cas_job_change cas_job_cancel "
     "cas_corruptionreport_changelist cas_corruptionreport_change "
     "cas_operatorlogentry_changelist cas_operatorlogentry_change",
-    "operator": "StartCollection Quarantine metrics cas_job_collect cas_corruptionreport_quarantine",
+    "operator": "StartCollection Quarantine metrics cas_job_collect cas_corruptionreport_quarantine "
+    "FindDamagedObjects Repair cas_corruptionreport_repair",
     "admin": "cas_project_add auth_user_changelist auth_user_add auth_user_change auth_user_password",
     "nobody": "cas_corruptionreport_add cas_operatorlogentry_add",
     "anyone": "WhoAmI index cas_project_changelist cas_project_change search password_change password_change_done",

@@ -49,7 +49,7 @@ def test_a_flipped_byte_fails_reads_and_verify_names_runs_turns_paths_and_versio
     assert found.turns == {run.id: [1], fork.id: [1]}
     assert (found.paths, found.artifacts) == (["deep/er/table.csv"], [version.artifact_id])
     assert [item.version_id for item in found.projects[0].versions] == [version.version_id]
-    assert f"quarantine {ref.digest}" in found.next_step
+    assert "sciencediscovery repair" in found.next_step
     assert [project.verify(run=name).faults for name in (run.id, fork.id, other.id)] == [1, 1, 0]
     assert (
         project.verify(artifact=version.artifact_id).checked,
@@ -195,6 +195,7 @@ def test_a_damaged_file_with_no_row_can_be_moved_out_of_an_uploads_way(local, da
     object_path(data_dir, ref := blob_of(b"right").ref).write_bytes(b"wrong")
     with refused("OBJECT_DAMAGED"):
         local.put(b"right")
+    assert f"quarantine {ref.digest}" in local.corruption_reports()[0].next_step
     local.quarantine(ref.digest)
     assert local.read(local.put(b"right")) == b"right"
 

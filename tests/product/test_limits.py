@@ -32,6 +32,7 @@ def limits_in_the_code():
         "Bytes in the first line of a request": limits.URL_BYTES,
         "Objects in a batch": limits.BATCH_OBJECTS,
         "Records in a batch": limits.BATCH_RECORD_BYTES,
+        "Objects in one repair request": limits.REPAIR_OBJECTS,
         "Seconds that an upload may stall": limits.STALL_SECONDS,
         "Items on a page of a list": limits.PAGE_ITEMS,
         "One object in an S3 bucket": bucket.LARGEST_OBJECT,

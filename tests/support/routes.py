@@ -209,6 +209,7 @@ def _citations(known):
         "CopyThread": [{"target": "copy"}],
         "Search": search,
         "StartVerify": [{"run": tag}, {"artifact": known["artifact"]}, {"project": tag}],
+        "FindDamagedObjects": [{"examine": [file["digest"]]}],
         "Quarantine": [{"digest": digest_of(b"nothing")}],
         "search": search,
         "compare": [{"a": tag, "b": step["digest"]}],

@@ -5,7 +5,6 @@ exceed the 4 MiB that registries allow.
 """
 
 import gzip
-import hashlib
 import re
 import shutil
 import sqlite3
@@ -13,16 +12,16 @@ import tarfile
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from io import BufferedIOBase
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
 import msgspec
 
 from cas import framing, limits
-from cas.blobs import CHUNK, Blob
-from cas.errors import NoSpace
-from cas.references import Ref
+from cas.blobs import CHUNK, Blob, verified
+from cas.errors import Error, NoSpace
+from cas.references import Ref, make_ref
 from sciencediscovery.exchange.oci.layout import (
     TAR_END,
     Descriptor,
@@ -105,13 +104,14 @@ class UnpackedLayers:
         self._index.execute("CREATE TABLE place (address TEXT PRIMARY KEY, start INT, size INT) WITHOUT ROWID")
 
     def add(self, layout: Layout, layer: Descriptor) -> None:
-        if layer.media_type not in (LAYER, PLAIN_LAYER):
-            raise invalid(f"a layer is {layer.media_type[:200]!r}, and only tar and tar+gzip are read")
-        stream = framing.as_stream(layout.blob(layer))
-        try:
-            self._read(gzip.GzipFile(fileobj=stream) if layer.media_type == LAYER else stream)
-        except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
-            raise invalid(f"layer {layer.digest} cannot be unpacked ({error})") from None
+        for ref, chunks in objects_in(layout, layer):
+            start = self._bytes
+            self._bytes += ref.size
+            self._objects += 1
+            if self._bytes > self._config.bytes or self._objects > self._config.objects:
+                raise invalid("its layers expand to more than its config declares")
+            self._file.writelines(verified(ref, chunks, _wrong_hash))
+            self._index.execute("INSERT OR IGNORE INTO place VALUES (?, ?, ?)", (ref.pool + ref.hex, start, ref.size))
         self._file.flush()
 
     def blob(self, ref: Ref) -> Blob:
@@ -127,28 +127,43 @@ class UnpackedLayers:
         self._index.close()
         self._file.close()
 
-    def _read(self, stream: BufferedIOBase) -> None:
-        # We read the headers ourselves. `tarfile.open` would keep them all in memory, even an extended header of any
-        # size. A block of zeros ends the archive.
+
+def objects_in(layout: Layout, layer: Descriptor) -> Iterator[tuple[Ref, Iterator[bytes]]]:
+    """Each object of a layer, with its unverified bytes. Those that are not read before the next object are skipped."""
+    if layer.media_type not in (LAYER, PLAIN_LAYER):
+        raise invalid(f"a layer is {layer.media_type[:200]!r}, and only tar and tar+gzip are read")
+    packed = framing.as_stream(layout.blob(layer))
+    stream = gzip.GzipFile(fileobj=packed) if layer.media_type == LAYER else packed
+
+    def content(member: tarfile.TarInfo) -> Iterator[bytes]:
+        with _unpacking(layer):
+            for done in range(0, member.size, CHUNK):
+                wanted = min(CHUNK, member.size - done)
+                if len(chunk := stream.read(wanted)) < wanted:
+                    raise invalid(f"a layer ends inside {member.name}")
+                yield chunk
+
+    # We read the headers ourselves. `tarfile.open` would keep them all in memory, even an extended header of any
+    # size. A block of zeros ends the archive.
+    with _unpacking(layer):
         while any(header := stream.read(tarfile.BLOCKSIZE)):
             member = tarfile.TarInfo.frombuf(header, "ascii", "replace")
             if not member.isreg() or member.size < 0 or not (name := _OBJECT_NAME.fullmatch(member.name)):
                 raise invalid(f"a layer holds {member.name!r}, which is not an object")
-            pool, expected_hash = name.groups()
-            start = self._bytes
-            self._bytes += member.size
-            self._objects += 1
-            if self._bytes > self._config.bytes or self._objects > self._config.objects:
-                raise invalid("its layers expand to more than its config declares")
-            hasher = hashlib.sha256()
-            for done in range(0, member.size, CHUNK):
-                wanted = min(CHUNK, member.size - done)
-                chunk = stream.read(wanted)
-                hasher.update(chunk)
-                if self._file.write(chunk) < wanted:
-                    raise invalid(f"a layer ends inside {member.name}")
-            if hasher.hexdigest() != expected_hash:
-                raise invalid(f"the bytes of {member.name} do not match that hash")
+            chunks = content(member)
+            yield make_ref(name[1], f"sha256:{name[2]}", member.size), chunks
+            for _unread in chunks:
+                pass
             stream.read(len(tar_padding(member.size)))
-            row = (pool + expected_hash, start, member.size)
-            self._index.execute("INSERT OR IGNORE INTO place VALUES (?, ?, ?)", row)
+
+
+@contextmanager
+def _unpacking(layer: Descriptor) -> Iterator[None]:
+    try:
+        yield
+    except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+        raise invalid(f"layer {layer.digest} cannot be unpacked ({error})") from None
+
+
+def _wrong_hash(ref: Ref, _digest: str, _size: int) -> Error:
+    return invalid(f"the bytes of {ref.pool}/blobs/sha256/{ref.hex} do not match that hash")

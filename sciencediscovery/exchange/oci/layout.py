@@ -49,7 +49,9 @@ class Index(msgspec.Struct, rename="camel", kw_only=True):
 
 
 def invalid(fault: str) -> Invalid:
-    return Invalid("INVALID_EXPORT", f"This is not a whole export of a run: {fault}. Nothing was imported.")
+    return Invalid(
+        "INVALID_EXPORT", f"This is not a whole export of a run: {fault}. Nothing was imported.", cause=fault
+    )
 
 
 def tar_header(name: str, size: int) -> bytes:
@@ -139,9 +141,12 @@ class Layout:
         self._source = source.resolve() if isinstance(source, Path) else source
         self._members = {} if isinstance(source, Path) else dict(_members(source))
 
+    def manifests(self) -> list[Descriptor]:
+        return parse(self._read_small_file("index.json"), Index, "index.json").manifests
+
     def manifest(self, tag: str | None) -> Manifest:
         """The manifest with that tag. Without a tag, the layout must have only one."""
-        listed = parse(self._read_small_file("index.json"), Index, "index.json").manifests
+        listed = self.manifests()
         chosen = {found.digest: found for found in listed if tag in (None, found.annotations.get(TAG))}
         if not listed:
             raise invalid("index.json lists no manifest")

@@ -1,8 +1,9 @@
-"""Corruption reports, with what each one affects, and quarantining a damaged object."""
+"""Corruption reports, with what each one affects, and repairing or quarantining a damaged object."""
 
 from collections.abc import Iterator
 from typing import Any
 
+from django import forms
 from django.contrib import admin
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
@@ -11,14 +12,17 @@ from django.template.response import TemplateResponse
 from django.urls import URLPattern
 
 from cas import damage
+from cas.blobs import CHUNK, Blob
+from cas.errors import Invalid
 from cas.models import CorruptionReport
+from cas.references import make_ref
 from sciencediscovery.maintenance import impact
 from sciencediscovery.maintenance.admin.section import MaintenanceAdmin, scope_of
 from sciencediscovery.protocol import Role
 from sciencediscovery.protocol import maintenance as ops
 from sciencediscovery.web.columns import time_column
 from sciencediscovery.web.pages import links
-from sciencediscovery.web.pages.confirmation import confirm
+from sciencediscovery.web.pages.confirmation import confirm, submitted
 from sciencediscovery.web.pages.routing import caller_of
 
 
@@ -46,6 +50,10 @@ class ClosedFilter(admin.SimpleListFilter):
         return queryset.filter(status=CorruptionReport.Status.CLOSED)
 
 
+class RepairForm(forms.Form):
+    copy = forms.FileField(label="A good copy", allow_empty_file=True)
+
+
 @admin.register(CorruptionReport)
 class CorruptionReportAdmin(MaintenanceAdmin[CorruptionReport]):
     """The list shows a card for each report, because a table's row has no room for the affected runs and files."""
@@ -66,14 +74,49 @@ class CorruptionReportAdmin(MaintenanceAdmin[CorruptionReport]):
         return damage.reports(scope_of(request))
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
-        response = super().changelist_view(request)
+        response = super().changelist_view(request, {"faults_of_bytes": damage.FAULTS_OF_BYTES})
         assert isinstance(response, TemplateResponse)
         assert response.context_data
         response.context_data["damaged"] = impact.describe(response.context_data["cl"].result_list, scope_of(request))
         return response
 
     def get_urls(self) -> list[URLPattern]:
-        return [self.url("<str:object_id>/quarantine/", self.quarantine_view, "quarantine"), *super().get_urls()]
+        return [
+            self.url("<str:object_id>/repair/", self.repair_view, "repair"),
+            self.url("<str:object_id>/quarantine/", self.quarantine_view, "quarantine"),
+            *super().get_urls(),
+        ]
+
+    def repair_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
+        """A report's card posts here. The page itself is seen when the upload was the wrong file."""
+        caller = caller_of(request)
+        caller.require(Role.OPERATOR)
+        report = self.get_object(request, object_id)
+        report_list = links.to("cas_corruptionreport_changelist")
+        form = RepairForm(submitted(request), request.FILES or None)
+        if form.is_valid():
+            upload = form.cleaned_data["copy"]
+            copy = Blob(make_ref(report.pool, report.digest, upload.size), upload.chunks(CHUNK))
+            try:
+                is_repaired = bool(caller.call(ops.Repair(), [copy]).repaired)
+            except Invalid as error:
+                if error.code != "DIGEST_MISMATCH":
+                    raise
+                form.add_error("copy", f"{upload.name} is not a copy of this object. {error}")
+            else:
+                unused = f"The upload was not needed: the store has {report.digest} intact, or not at all."
+                self.message_user(request, f"Repaired {report.digest}." if is_repaired else unused)
+                return redirect(report_list)
+        return confirm(
+            request,
+            "Repair this object",
+            subject=report.digest,
+            consequence=f"Upload a copy with exactly its {report.size:,} bytes. The damaged ones are moved aside, and "
+            "no project gains the file. This goes into the audit log.",
+            button="Repair",
+            back=report_list,
+            form=form,
+        )
 
     def quarantine_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
         caller = caller_of(request)
@@ -88,8 +131,8 @@ class CorruptionReportAdmin(MaintenanceAdmin[CorruptionReport]):
             request,
             "Quarantine this object?",
             subject=report.digest,
-            consequence="Its damaged bytes are moved aside. It then counts as missing, until the right bytes are sent "
-            "again. This goes into the audit log.",
+            consequence="Its damaged bytes are moved aside. It then counts as missing, until it is repaired. "
+            "This goes into the audit log.",
             button="Quarantine",
             back=report_list,
         )

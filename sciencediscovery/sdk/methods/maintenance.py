@@ -1,5 +1,6 @@
 """Verifying, deleting and collecting."""
 
+import os
 import secrets
 import time
 from collections.abc import Callable
@@ -7,7 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 import msgspec
 
-from cas.errors import Conflict, Error
+from cas.errors import Conflict, Error, Invalid
 from sciencediscovery.protocol import every
 from sciencediscovery.protocol import maintenance as ops
 from sciencediscovery.protocol.backend import ProjectConnection
@@ -88,8 +89,36 @@ class Maintenance(ProjectConnection):
         return list(every(self.backend.call, ops.ListDamage(closed, limit=2_000)))
 
     def quarantine(self, digest: str) -> list[ops.Damage]:
-        """Move a damaged object aside, so that any upload or snapshot of the right bytes restores it."""
+        """Move a damaged object aside, so that it counts as missing. `repair` does this by itself."""
         return self.backend.call(ops.Quarantine(digest))
+
+    def repair(
+        self,
+        *sources: str | os.PathLike[str],
+        verify: bool | None = None,
+        progress: Callable[[str], None] = lambda _text: None,
+    ) -> ops.Repaired:
+        """Restore damaged objects from good copies in files, folders, backups or OCI exports. It needs an operator.
+
+        No project gains an object. The result lists what was `repaired`, and what is still `damaged`.
+
+        A read reports only the first damage that it meets. So, given a folder or an export, this goes on to verify the
+        store and to repair what that finds, unless a full verify has seen the known damage. `verify` overrules that.
+        """
+        from sciencediscovery.sdk.repairing import Repairer
+
+        if not sources:
+            raise Invalid("INVALID_REQUEST", "Name at least one file or folder that has good copies.")
+        repairer = Repairer(self.backend, [os.fspath(source) for source in sources], progress)
+        seen_by_full_verify = repairer.examine_files()
+        repairer.repair_known_damage()
+        if verify is None:
+            verify = repairer.has_many_copies and not seen_by_full_verify
+        if verify:
+            self.verify(everything=True, on_progress=lambda done, _total: progress(f"Verifying: {done:,} objects"))
+            repairer.repair_known_damage()
+        repairer.skip_unused_files()
+        return ops.Repaired(repairer.repaired, self.corruption_reports(), list(repairer.skipped.values()), verify)
 
     def delete_run(self, run_id: str) -> ops.Deleted:
         """Delete a run for good. Its forks and artifacts stay, and the next `gc` frees the space.
