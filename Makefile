@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint stress bench
+.PHONY: demo test test-oldest lint stress bench
 
 # A fresh store each time, so that the login is always printed.
 demo: .venv/installed
@@ -10,6 +10,10 @@ demo: .venv/installed
 
 test: lint
 	$(BIN)/pytest -q -n 2
+
+# With the lowest version of each dependency that pyproject.toml allows.
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/pytest -q -n 2 $(ONLY)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -34,6 +38,12 @@ bench: .venv/installed-dev .venv-peers/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@ .venv/installed
+
+.venv-oldest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear .venv-oldest
+	.venv-oldest/bin/python -P tests/support/lower_bounds.py > .venv-oldest/constraints.txt
+	.venv-oldest/bin/pip install --quiet --constraint .venv-oldest/constraints.txt --editable '.[dev]'
+	touch $@
 
 .venv-peers/installed:
 	$(PYTHON) -m venv .venv-peers
