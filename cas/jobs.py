@@ -38,6 +38,12 @@ def cancel(job: Job) -> None:
     Job.objects.filter(pk=job.pk, status__in=ACTIVE).update(status=Status.CANCELLED, finished_at=Now())
 
 
+def is_stalled(job: Job) -> bool:
+    """Whether the job has not ended, and no worker has worked on it lately."""
+    rows = Job.objects.filter(pk=job.pk, status__in=ACTIVE).alias(seen_at=Coalesce("heartbeat_at", "created_at"))
+    return rows.filter(seen_at__lt=Now() - HEARTBEAT_TIMEOUT).exists()
+
+
 def claim(among: QuerySet[Job]) -> Job | None:
     """Take the oldest job that is queued, or whose worker's heartbeat has stopped."""
     is_free = Q(status=Status.QUEUED) | Q(status=Status.RUNNING, heartbeat_at__lt=Now() - HEARTBEAT_TIMEOUT)

@@ -7,14 +7,14 @@ from django.db import connection, transaction
 
 from cas import damage, holdings, record_headers
 from cas.blobs import Blob
-from cas.db import sql
+from cas.db import space, sql
 from cas.db.connections import current_store
 from cas.errors import Damaged, NotFound
 from cas.models import Project
 from cas.references import Ref
 from cas.stores import Batch
 
-__all__ = ["ProjectObjects", "Write", "current_store", "lock_project", "no_project", "transact"]
+__all__ = ["ProjectObjects", "Write", "current_store", "lock_project", "no_project", "project_lock", "transact"]
 
 # One statement locks the project and asks about quarantined objects, so that a commit needs no second query.
 # SQL, because every write runs it: built by the ORM, it made a turn about 35% slower.
@@ -91,10 +91,21 @@ class Write:
 
 
 def lock_project(project: Project) -> bool:
-    """Wait for the project's other writers. Returns whether the project holds a quarantined object.
+    """Wait for the project's other writers, in order to add to it. Returns whether it holds a quarantined object."""
+    space.keep_reserve()
+    return _lock(project)
 
-    SQLite has no row locks, and needs none: beginning the transaction took the store's write lock.
-    """
+
+@contextmanager
+def project_lock(project: Project) -> Iterator[None]:
+    """A transaction under the project's lock, for reading or deleting. Unlike `transact`, it works on a full disk."""
+    with transaction.atomic():
+        _lock(project)
+        yield
+
+
+def _lock(project: Project) -> bool:
+    """SQLite has no row locks, and needs none: beginning the transaction took the store's write lock."""
     suffix = " FOR UPDATE" if connection.features.has_select_for_update else ""
     rows = sql.query(_LOCK + suffix, project.pk)
     if not rows:
@@ -114,6 +125,7 @@ def transact(project: Project, blobs: Iterable[Blob] = ()) -> Iterator[Write]:
     They reach their addresses after the block and before the commit, so a refusal publishes nothing
     and no row names absent bytes. Callers use `versioning.admission.writing`, which also checks records.
     """
+    space.check_room()
     try:
         with current_store().batch() as batch:
             staged = []

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from cas import holdings
 from cas.blobs import Blob
 from cas.models import Project
+from cas.objects import project_lock
 from cas.references import Ref, StateRef
 from versioning import records, refnames, refs
 from versioning.admission import writing
@@ -28,7 +29,7 @@ def pin(project: Project, digest: str) -> Ref:
 
 
 def unpin(project: Project, digest: str) -> Ref:
-    with writing(project):
+    with project_lock(project):
         ref = holdings.find(project, digest)
         holdings.unpin(project, ref.digest)
         return ref

@@ -1,6 +1,7 @@
 """Jobs, damage, deletion and the size of the store."""
 
 from cas import damage, jobs, limits, repairs
+from cas.db import space
 from cas.errors import Invalid, NotFound
 from cas.models import Job
 from cas.objects import no_project
@@ -51,7 +52,10 @@ def list_jobs(op: ops.ListJobs, caller: Caller) -> Page[ops.JobInfo]:
 
 @handles
 def get_job(op: ops.GetJob, caller: Caller) -> ops.JobInfo:
-    return _info(_find(caller, op.job))
+    job = _find(caller, op.job)
+    if jobs.is_stalled(job):
+        space.check_room_for_jobs()  # Otherwise the caller would wait for ever.
+    return _info(job)
 
 
 @handles

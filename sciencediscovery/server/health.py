@@ -5,9 +5,10 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import path
 from django.utils.deprecation import MiddlewareMixin
 
+from cas.db import space
 from cas.db.connections import current_store
 from cas.db.errors import store_errors
-from cas.errors import Error, Unauthenticated
+from cas.errors import Error, NoSpace, Unauthenticated
 from cas.models import Installation
 from sciencediscovery.access import rights
 from sciencediscovery.protocol import Role
@@ -20,6 +21,9 @@ def healthz(request: HttpRequest) -> HttpResponse:
         with store_errors():
             Installation.objects.get()
             current_store().ping()
+            space.check_room()
+    except NoSpace as error:
+        return problem(error, 503)
     except Error as error:
         return problem(Error(error.code, "The store is not available."), 503)
     return json_response({"status": "ok"})

@@ -12,6 +12,8 @@ from urllib.parse import urlsplit
 import pytest
 
 import sciencediscovery as sd
+from cas.db.sqlite import reserve
+from tests.support.disks import on_a_small_disk
 from tests.support.harness import Server, environment
 from tests.support.helpers import chat_turn, program, write_files
 
@@ -155,7 +157,7 @@ def test_bytes_are_synced_then_linked_then_their_folder_synced_then_the_row_comm
 
 
 def on_a_full_disk(folder, work):
-    """Runs with a small filesystem of its own at `folder`."""
+    reserve.HEADROOM = 0  # So that writes begin, and meet the full disk part-way.
     project = sd.connect(f"{folder}/store")
     run = project.start_run("a", run_id="run")
     acts = {
@@ -177,12 +179,6 @@ def on_a_full_disk(folder, work):
     print("damaged", len(project.verify().damaged))
 
 
-def test_a_full_disk_is_a_clear_error_and_the_store_verifies(tmp_path, work):
-    script = f"from {__name__} import on_a_full_disk; on_a_full_disk({str(tmp_path / 'disk')!r}, {str(work)!r})"
-    (tmp_path / "disk").mkdir()
-    isolated = [program("unshare"), "--map-root-user", "--mount"]
-    if subprocess.run([*isolated, "true"], check=False).returncode:
-        pytest.skip("this user may not create mount namespaces")
-    mounted = ["sh", "-c", 'mount -t tmpfs -o size=24m tmpfs "$0" && exec "$@"', tmp_path / "disk"]
-    printed = subprocess.check_output([*isolated, *mounted, sys.executable, "-c", script], env=environment(), text=True)
+def test_a_full_disk_is_a_clear_error_and_the_store_verifies(tmp_path):
+    printed = on_a_small_disk(on_a_full_disk, tmp_path)
     assert set(printed.splitlines()) == {"put DISK_FULL", "snapshot DISK_FULL", "commit DISK_FULL", "damaged 0"}

@@ -8,6 +8,7 @@ only inside a commit and when a connection closes. So this back end holds an `fl
 - and while it opens or closes a connection.
 
 The lock also makes writers queue in the kernel. SQLite would have them sleep, poll and at last time out.
+Whoever holds it may use the disk space of the `Reserve`.
 """
 
 import fcntl
@@ -19,6 +20,7 @@ from typing import Any
 
 from django.db.backends.sqlite3 import base
 
+from cas.db.sqlite.reserve import Reserve, no_room_at_all
 from cas.errors import Invalid
 
 _READ_STATEMENTS = ("SELECT", "EXPLAIN")
@@ -30,6 +32,7 @@ class DatabaseWrapper(base.DatabaseWrapper):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.execute_wrappers.append(self._lock_writes)
+        self.reserve = Reserve(self.settings_dict["NAME"])
 
     def get_new_connection(self, conn_params: dict[str, Any]) -> sqlite3.Connection:
         path = conn_params["database"]
@@ -47,7 +50,12 @@ class DatabaseWrapper(base.DatabaseWrapper):
             # closing any descriptor of it would drop the POSIX locks that SQLite holds for this process.
             if not os.path.exists(path):
                 os.close(os.open(path, os.O_CREAT, 0o600))
-            connection: sqlite3.Connection = super().get_new_connection(conn_params)
+            try:
+                connection: sqlite3.Connection = super().get_new_connection(conn_params)
+            except sqlite3.OperationalError as error:
+                if self.reserve.is_spent():  # SQLite calls it an I/O error when its shared memory does not fit.
+                    raise no_room_at_all() from error
+                raise
         return connection
 
     def _lock_writes(
@@ -69,10 +77,28 @@ class DatabaseWrapper(base.DatabaseWrapper):
         assert self._lock_fd is not None
         fcntl.flock(self._lock_fd, fcntl.LOCK_EX)  # Returns at once if this connection holds it already.
         try:
+            if not self._is_in_transaction():
+                self.reserve.lend()
             yield
         finally:
-            if self.connection is None or not self.connection.in_transaction:
+            if not self._is_in_transaction():
+                if self.reserve.is_lent:
+                    self._take_back_reserve()
                 fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
+
+    def _is_in_transaction(self) -> bool:
+        return self.connection is not None and self.connection.in_transaction
+
+    def _take_back_reserve(self) -> None:
+        if self.connection is not None:
+            _empty_log(self.connection, wait_ms=0)  # The space that was lent is now in the log.
+        self.reserve.take_back()
+
+    def empty_log(self, *, wait_ms: int) -> bool:
+        """Move the write-ahead log into the database. Returns false if a reader needs it, or the disk is full."""
+        self.ensure_connection()
+        with self._write_lock():
+            return _empty_log(self.connection, wait_ms=wait_ms)
 
     # The next three are the hooks that Django gives a back end for `commit`, `rollback` and `close`.
 
@@ -94,6 +120,18 @@ class DatabaseWrapper(base.DatabaseWrapper):
                 fcntl.flock(self._lock_fd, fcntl.LOCK_UN)
                 os.close(self._lock_fd)
                 self._lock_fd = None
+
+
+def _empty_log(connection: sqlite3.Connection, *, wait_ms: int) -> bool:
+    [(usual_wait,)] = connection.execute("PRAGMA busy_timeout")
+    connection.execute(f"PRAGMA busy_timeout = {wait_ms}").fetchall()
+    try:
+        [(is_busy, *_pages)] = connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    except sqlite3.Error:
+        return False
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {usual_wait}").fetchall()
+    return not is_busy
 
 
 class _PrefetchedCursor:

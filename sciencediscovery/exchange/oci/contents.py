@@ -7,7 +7,7 @@ from django.db.models import F
 from artifacts import portable
 from cas.errors import Conflict, Invalid
 from cas.models import Project
-from cas.objects import ProjectObjects, Write
+from cas.objects import ProjectObjects, Write, project_lock
 from cas.references import StateRef
 from sciencediscovery.exchange.oci import consistency
 from sciencediscovery.protocol.exchange import Contents, Outcome, RunContents
@@ -20,7 +20,7 @@ from versioning.runs import commits, evaluations, queries, rebuilding
 
 def describe(project: Project, name: str) -> Contents:
     """The contents of a run, and then of all its descendants."""
-    with writing(project):  # Take the project's lock, so that a runner cannot commit between our queries.
+    with project_lock(project):  # So that a runner cannot commit between our queries.
         family = [queries.get_run(project, name)]
         for run in family:  # The list grows as we go.
             family += [child for child in run.subagents.order_by("id") if child != family[0]]
