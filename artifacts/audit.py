@@ -9,10 +9,11 @@ from django.db.models import QuerySet
 
 from artifacts import catalog, producers
 from artifacts.models import AuditRecord, Derivation, Use
+from cas import holdings
 from cas.blobs import Blob
 from cas.errors import Conflict, NotFound
 from cas.models import Project
-from cas.objects import ProjectObjects, Write
+from cas.objects import ProjectObjects, Write, project_lock
 from cas.references import DataRef, StateRef, sha256
 from versioning import records
 from versioning.admission import writing
@@ -99,9 +100,8 @@ def delete_session(project: Project, session: str) -> int:
     """Drop a session's executions and other audit records, and return how many. Its artifacts stay."""
     if not session:
         return 0
-    with writing(project):
-        _total, by_model = AuditRecord.objects.filter(project=project, session=session).delete()
-        return by_model.get(AuditRecord._meta.label, 0)
+    with project_lock(project):
+        return holdings.delete_roots(AuditRecord.objects.filter(project=project, session=session))
 
 
 def id_taken(uid: str) -> Conflict:

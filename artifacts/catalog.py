@@ -8,10 +8,10 @@ from django.db.models import QuerySet
 
 from artifacts import producers
 from artifacts.models import Artifact, Materialization, Use, Version
-from cas import limits
+from cas import holdings, limits
 from cas.errors import NotFound
 from cas.models import Project
-from cas.objects import Write
+from cas.objects import Write, project_lock
 from versioning.admission import writing
 from versioning.records import Record
 from versioning.records.descriptors import INPUTS, ArtifactVersion
@@ -107,9 +107,11 @@ def workspace_key(project: Project, workspace: str) -> str:
 
 def delete_artifact(project: Project, artifact: str) -> int:
     """Drop an artifact, free its name, and return how many versions it had. Lineage still names them as inputs."""
-    with writing(project):
-        _total, by_model = get_artifact(project, artifact).delete()
-        return by_model.get(Version._meta.label, 0)
+    with project_lock(project):
+        found = get_artifact(project, artifact)
+        versions = holdings.delete_roots(found.versions.all())
+        found.delete()
+        return versions
 
 
 def _artifact(project: Project, text: str) -> Artifact | None:

@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from django.db import connection
-from django.db.models import Exists, OuterRef
+from django.db.models import Exists, OuterRef, QuerySet
 
 from cas.blobs import Blob
 from cas.db import sql
@@ -139,6 +140,17 @@ def pin(holding_ids: Iterable[int]) -> None:
 
 def unpin(project: Project, digest: str) -> None:
     Pin.objects.filter(holding__project=project, holding__object__digest=digest).delete()
+
+
+def delete_roots(roots: QuerySet[Any]) -> int:
+    """Delete rows that have a `holding`, so that the next collection frees what only they kept. Returns their number.
+
+    Their closures may still be leased from when they were sent. Walking those here would hold up writers, so we only
+    note the time in each root's own holding, as a negative lease. Collection ends the leases below it.
+    """
+    Holding.objects.filter(pk__in=roots.values("holding")).update(leased_until=-int(time.time()))
+    _total, by_model = roots.delete()
+    return by_model.get(roots.model._meta.label, 0)
 
 
 def not_found(digest: str) -> NotFound:

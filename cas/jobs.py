@@ -10,6 +10,7 @@ from typing import Any
 from django.db import DatabaseError
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Coalesce, Now
+from django.utils import timezone
 
 from cas.db.connections import DatabaseThreads
 from cas.models import Job, Project
@@ -21,6 +22,9 @@ HEARTBEAT_SECONDS = 0.5
 # A running job with no heartbeat for this long has lost its worker. All times come from the database's clock.
 HEARTBEAT_TIMEOUT = timedelta(seconds=15)
 MOST_ATTEMPTS = 10
+SCHEDULE = "schedule"  # Who has requested a scheduled job.
+# After a job has failed or been cancelled, the schedule waits at most this long before the next.
+_RETRY_AFTER = timedelta(days=1)
 
 
 class Stopped(Exception):
@@ -31,6 +35,23 @@ def submit(kind: str, project: Project | None, options: dict[str, Any], *, by: s
     """Queue a job, unless `by` has already asked for one with this key."""
     fields = {"kind": kind, "project": project, "options": options, "requested_by": by}
     return Job.objects.get_or_create(key=f"{by} {key or secrets.token_hex(16)}", defaults=fields)[0]
+
+
+def schedule(kind: str, every: timedelta, completed: QuerySet[Job]) -> None:
+    """Queue a plain job of the whole store if none is among `completed` for that long.
+
+    Workers that ask at once share one job.
+    """
+    plain = Q(kind=kind, project=None, options={})
+    attempt = Job.objects.filter(plain).defer("result").order_by("pk").last()
+    if attempt and attempt.status in ACTIVE:
+        return
+    last = completed.filter(plain).defer("result").order_by("pk").last()
+    due = (last or Project.objects.earliest("created_at")).created_at + every
+    if attempt:
+        due = max(due, attempt.created_at + min(every, _RETRY_AFTER))
+    if due <= timezone.now():
+        submit(kind, None, {}, by=SCHEDULE, key=f"{kind} after {attempt.pk if attempt else 0}")
 
 
 def cancel(job: Job) -> None:

@@ -79,6 +79,7 @@ class Holding(models.Model):
     project = models.ForeignKey(Project, models.PROTECT, db_index=False)
     object = models.ForeignKey(Object, models.PROTECT, db_index=False)
     is_record = models.BooleanField()
+    # Negative if a root of it was deleted at that time. See `holdings.delete_roots`.
     leased_until = models.BigIntegerField(help_text="Unix time. Until then, collection spares it even without a root.")
 
     class Meta:

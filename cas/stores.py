@@ -16,6 +16,17 @@ class Freed(NamedTuple):
     size: int
 
 
+NOTHING = Freed(0, 0)
+
+
+class OldVersions(NamedTuple):
+    """What became of the copies that a bucket with versioning had kept of deleted objects."""
+
+    freed: Freed = NOTHING
+    kept: Freed = NOTHING
+    refusal: str = ""  # The bucket's reason for keeping them.
+
+
 class Batch(ObjectSource, Protocol):
     """Objects on their way in. Nobody else can see them until `publish`; `fetch` sees them once they are sealed."""
 
@@ -59,8 +70,20 @@ class BlobStore(ObjectSource, Protocol):
     def release(self, objects: Sequence[Stored]) -> None:
         """Note that these bytes are to be removed. Called in the transaction that deletes their rows."""
 
-    def remove(self, objects: Sequence[Stored]) -> None:
-        """Delete bytes, while `sweeping`, once the deletion of their rows has been committed."""
+    def released(self) -> list[Stored]:
+        """What a killed collector released but did not remove, unless `clear_leftovers` sees to that."""
+
+    def remove(self, objects: Sequence[Stored]) -> Freed:
+        """Delete bytes, while `sweeping`, once the deletion of their rows has been committed.
+
+        Returns how much of that is only hidden, because the store keeps old versions.
+        """
+
+    def clear_old_versions(self, hidden: Freed) -> OldVersions:
+        """Delete the old versions of all deleted objects. `hidden` is how much `remove` has just left of those."""
+
+    def set_aside_copies(self) -> list[str]:
+        """The places that `set_aside` has filled. Each name is `POOL.HASH.TIME`."""
 
     def set_aside(self, stored: Stored) -> str:
         """Move damaged bytes out of the way, while `sweeping`. Returns their new place, or "" if they are gone."""

@@ -84,6 +84,7 @@ def _local_settings(data_dir: Path) -> dict[str, Any]:
             "timeout": 60,
             "init_command": (
                 "PRAGMA fullfsync=ON;"  # Only macOS needs it.
+                "PRAGMA secure_delete=ON;"  # The default depends on how SQLite was built.
                 "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-16000"
             ),
         },

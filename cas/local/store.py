@@ -1,6 +1,7 @@
 """Writing and deleting the objects of a data directory: one loose file for each."""
 
 import fcntl
+import json
 import os
 import shutil
 import time
@@ -13,7 +14,7 @@ from pathlib import Path
 from cas.local.layout import LocalLayout
 from cas.local.staging import LocalBatch, StagingArea
 from cas.references import make_ref
-from cas.stores import Freed, Stored
+from cas.stores import NOTHING, Freed, OldVersions, Stored
 from cas.system.durability import locked, make_directory, sync_directory, write_once
 
 # The original system's writers take no lock, so only age can show that one of their temporary files is dead.
@@ -62,9 +63,16 @@ class LocalStore(LocalLayout):
             return True
 
     def release(self, objects: Sequence[Stored]) -> None:
-        """Nothing to note. If a crash leaves a file with no row, the next put of those bytes reuses it."""
+        """List them in a file. Any other file without a row may be someone's only copy, and is never deleted."""
+        self._released_list.write_text(json.dumps(objects))
 
-    def remove(self, objects: Sequence[Stored]) -> None:
+    def released(self) -> list[Stored]:
+        try:
+            return list(map(tuple, json.loads(self._released_list.read_bytes())))
+        except (FileNotFoundError, ValueError):  # If the list is cut short, the rows were not deleted.
+            return []
+
+    def remove(self, objects: Sequence[Stored]) -> Freed:
         """Unlink from several threads, since freeing a file's blocks may wait for the disk, and writers wait for us."""
         from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -83,6 +91,14 @@ class LocalStore(LocalLayout):
             unlink_all()
         for future in futures:
             future.result()
+        self._released_list.unlink(missing_ok=True)
+        return NOTHING
+
+    def clear_old_versions(self, hidden: Freed) -> OldVersions:
+        return OldVersions()
+
+    def set_aside_copies(self) -> list[str]:
+        return sorted(map(str, self.root.glob("quarantine/*")))
 
     def set_aside(self, stored: Stored) -> str:
         ref = make_ref(*stored[:3])
@@ -115,6 +131,10 @@ class LocalStore(LocalLayout):
                             if not dry_run:
                                 os.unlink(temporary)
         return Freed(len(sizes), sum(sizes))
+
+    @property
+    def _released_list(self) -> Path:
+        return self.root / "sweeping.json"
 
     @cached_property
     def _staging(self) -> StagingArea:

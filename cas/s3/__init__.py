@@ -4,5 +4,6 @@ A key is written once and never used again, since a DELETE that timed out may st
 long as a row names it: an `Object`, or the `Upload` of a write in progress. `docs/cluster.md` has the protocol.
 
 `bucket` makes the requests, `reader` reads objects, `batch` writes them, and `uploads` keeps track of keys that no
-object names. `store` puts these together as a `BlobStore`.
+object names. `versions` deletes what a bucket with versioning keeps. `store` puts these together as a
+`BlobStore`.
 """

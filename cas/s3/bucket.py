@@ -1,5 +1,7 @@
 """The few S3 requests that a store needs. Every failure but an absent key is `Unavailable`."""
 
+import base64
+import hashlib
 import math
 import os
 import re
@@ -9,7 +11,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import boto3
 from botocore.config import Config
@@ -33,10 +35,25 @@ _MOST_PARTS = 10_000  # S3's limit for one object.
 _MOST_DELETED = 1_000  # S3's limit for one request.
 LARGEST_OBJECT = 1 << 40  # Our own limit: parts grow with their object, and a few are in memory at a time.
 _REQUESTS_AT_ONCE, _PARTS_AT_ONCE = 16, 4
+_NOT_ALLOWED = ("AccessDenied", "Forbidden", "MethodNotAllowed", "NotImplemented")
 
 
 class NoSuchKey(Exception):
     """The bucket is there, and says that the key is not."""
+
+
+class NotAllowed(Exception):
+    """The bucket is there, but does not permit or support a request about versions. The argument is its reason."""
+
+
+class Version(NamedTuple):
+    """One version of a key. Deleting a key in a bucket with versioning only adds a version that is a delete marker."""
+
+    key: str
+    id: str
+    size: int
+    is_marker: bool
+    is_latest: bool
 
 
 @dataclass(frozen=True)
@@ -104,13 +121,50 @@ class Bucket:
                     with suppress(s3.exceptions.NoSuchUpload):
                         s3.abort_multipart_upload(Bucket=self.name, Key=upload["Key"], UploadId=upload["UploadId"])
 
-    def delete(self, keys: Sequence[str]) -> None:
-        for batch in batches(keys, _MOST_DELETED):
-            objects: Any = [{"Key": self.prefix + key} for key in batch]
-            with _requests() as s3:
-                answer = s3.delete_objects(Bucket=self.name, Delete={"Objects": objects, "Quiet": True})
-            if failures := answer.get("Errors"):  # S3 answers 200 even if some keys were not deleted.
+    def keys(self, prefix: str) -> list[str]:
+        with _requests() as s3:
+            pages = s3.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=self.prefix + prefix)
+            return [self._key_in(item) for page in pages for item in page.get("Contents", [])]
+
+    def delete(self, keys: Sequence[str]) -> list[str]:
+        """Returns the keys that only got a delete marker, so that their bytes are still there."""
+        hidden = []
+        for answer in self._delete_objects([{"Key": self.prefix + key} for key in keys]):
+            if failures := answer.get("Errors"):
                 raise _unavailable(failures[0]["Code"])
+            hidden += [self._key_in(item) for item in answer.get("Deleted", []) if item.get("DeleteMarker")]
+        return hidden
+
+    def has_versioning(self) -> bool:
+        """Whether versioning is on, or once was."""
+        with _version_requests() as s3:
+            return bool(s3.get_bucket_versioning(Bucket=self.name).get("Status"))
+
+    def versions(self, prefix: str) -> Iterator[Version]:
+        """If the latest version of a key is a delete marker, it comes before the key's other versions."""
+        with _version_requests() as s3:
+            pages: Any = s3.get_paginator("list_object_versions").paginate(
+                Bucket=self.name, Prefix=self.prefix + prefix
+            )
+            for page in pages:
+                for kind in ("DeleteMarkers", "Versions"):
+                    for item in page.get(kind, []):
+                        size, is_marker = item.get("Size", 0), kind == "DeleteMarkers"
+                        yield Version(self._key_in(item), item["VersionId"], size, is_marker, item["IsLatest"])
+
+    def delete_versions(self, versions: Sequence[Version]) -> dict[str, str]:
+        """Returns the bucket's reason for each key of which it kept a version."""
+        answers = self._delete_objects([{"Key": self.prefix + item.key, "VersionId": item.id} for item in versions])
+        return {self._key_in(failure): failure["Code"] for answer in answers for failure in answer.get("Errors", [])}
+
+    def _delete_objects(self, objects: Sequence[Any]) -> Iterator[Any]:
+        """S3 answers 200 even if some keys were not deleted, so callers must look at each answer's `Errors`."""
+        for batch in batches(objects, _MOST_DELETED):
+            with _version_requests() if "VersionId" in batch[0] else _requests() as s3:
+                yield s3.delete_objects(Bucket=self.name, Delete={"Objects": batch})
+
+    def _key_in(self, item: Any) -> str:
+        return str(item["Key"]).removeprefix(self.prefix)
 
     def _location(self, key: str) -> dict[str, Any]:
         return {"Bucket": self.name, "Key": self.prefix + key}
@@ -162,6 +216,25 @@ def _requests() -> Iterator["S3Client"]:
         raise _unavailable(type(error).__name__) from None
 
 
+@contextmanager
+def _version_requests() -> Iterator["S3Client"]:
+    with _requests() as s3:
+        try:
+            yield s3
+        except ClientError as error:
+            if _code(error) in _NOT_ALLOWED:
+                raise NotAllowed(_code(error)) from None
+            raise
+
+
+def _use_content_md5(request: Any, **_context: Any) -> None:
+    """DeleteObjects needs a checksum. boto3 sends a CRC32, but many S3 servers know only Content-MD5."""
+    for name in ("x-amz-checksum-crc32", "x-amz-sdk-checksum-algorithm", "Content-MD5"):
+        del request.headers[name]
+    checksum = hashlib.md5(request.data, usedforsecurity=False).digest()
+    request.headers["Content-MD5"] = base64.b64encode(checksum).decode()
+
+
 def _code(error: ClientError) -> str:
     return error.response.get("Error", {}).get("Code", "")
 
@@ -189,4 +262,5 @@ def _client(_pid: int) -> "S3Client":
     except ValueError:
         raise Invalid("INVALID_SETTING", "AWS_ENDPOINT_URL must look like https://HOST:PORT.") from None
     client.meta.events.unregister("before-call.s3", add_expect_header)  # It costs each small PUT a round trip.
+    client.meta.events.register("before-sign.s3.DeleteObjects", _use_content_md5)
     return client

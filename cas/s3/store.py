@@ -8,11 +8,11 @@ from itertools import chain
 from cas.blobs import CHUNK
 from cas.errors import Conflict, Damaged, Error, Unavailable
 from cas.references import make_ref
-from cas.s3 import tables, uploads
+from cas.s3 import tables, uploads, versions
 from cas.s3.batch import S3Batch
 from cas.s3.bucket import NoSuchKey, concurrently
 from cas.s3.reader import S3Reader
-from cas.stores import Freed, Stored
+from cas.stores import Freed, OldVersions, Stored
 
 _STORE_ID_KEY = "store-id"
 
@@ -78,8 +78,17 @@ class S3Store(S3Reader):
     def release(self, objects: Sequence[Stored]) -> None:
         uploads.mark_for_deletion(objects)
 
-    def remove(self, objects: Sequence[Stored]) -> None:
-        uploads.delete_marked(self.bucket, [key for *_object, key in objects])
+    def released(self) -> list[Stored]:
+        return []
+
+    def remove(self, objects: Sequence[Stored]) -> Freed:
+        return uploads.delete_marked(self.bucket, [key for *_object, key in objects])
+
+    def clear_old_versions(self, hidden: Freed) -> OldVersions:
+        return versions.clear(self.bucket, hidden)
+
+    def set_aside_copies(self) -> list[str]:
+        return list(map(self.bucket.url, self.bucket.keys("quarantine/")))
 
     def set_aside(self, stored: Stored) -> str:
         """Copies the bytes. The damaged key is only marked for deletion, since this transaction may yet roll back."""

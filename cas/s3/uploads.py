@@ -74,8 +74,11 @@ def mark_for_deletion(objects: Iterable[Stored]) -> None:
     announce("", [(pool, digest, size, key) for pool, digest, size, key in objects if key])
 
 
-def delete_marked(bucket: Bucket, keys: Sequence[str]) -> None:
-    """Delete those of `keys` that are marked, unless an object or a batch uses them. Call it outside a transaction."""
+def delete_marked(bucket: Bucket, keys: Sequence[str]) -> Freed:
+    """Delete those of `keys` that are marked, unless an object or a batch uses them. Call it outside a transaction.
+
+    Returns how much of that the bucket keeps as old versions.
+    """
     used_by_object = Exists(tables.objects().filter(digest=OuterRef("digest"), key=OuterRef("key")))
     used_by_batch = Exists(tables.uploads().filter(key=OuterRef("key")).exclude(batch=""))
     # One query for both: a commit moves a key from its batch to its object, and two queries could miss it.
@@ -85,17 +88,20 @@ def delete_marked(bucket: Bucket, keys: Sequence[str]) -> None:
     for key, size in unused.items():
         if size > PART_BYTES:
             bucket.abort_parts(key)
-    bucket.delete(list(unused))
+    hidden = bucket.delete(list(unused))
     if rows:
         tables.uploads().filter(pk__in=[pk for pk, *_rest in rows]).delete()
+    return Freed(len(hidden), sum(unused[key] for key in hidden))
 
 
 def delete_leftovers(bucket: Bucket, *, dry_run: bool) -> Freed:
     """Delete all marked keys, and those that writers announced over a day ago and never admitted."""
     is_marked, has_expired = Q(batch=""), Q(created_at__lt=Now() - _LONGEST_UPLOAD)
     found = tables.uploads().filter(is_marked | has_expired).aggregate(count=Count("pk"), bytes=Sum("size", default=0))
-    if found["count"] and not dry_run:
+    files, size = found["count"], found["bytes"]
+    if files and not dry_run:
         tables.uploads().filter(~is_marked, has_expired).update(batch="")
         while keys := list(tables.uploads().filter(is_marked).values_list("key", flat=True)[:_PAGE]):
-            delete_marked(bucket, keys)
-    return Freed(found["count"], found["bytes"])
+            hidden = delete_marked(bucket, keys)
+            files, size = files - hidden.files, size - hidden.size
+    return Freed(files, size)

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Sequence
 
 from django.db.models import Max, QuerySet
 
+from cas import holdings
 from cas.batching import batches
 from cas.db import sql
 from cas.models import Project
+from cas.objects import project_lock
 from cas.references import sha256
 from sciencediscovery.checkpoints import reading
 from sciencediscovery.checkpoints.models import Checkpoint, Namespace, ThreadRun, Writes
@@ -41,14 +43,14 @@ def copy(project: Project, source: str, target: str) -> None:
 
 def delete(project: Project, threads: Iterable[str], *, actor: str) -> None:
     for thread in threads:
-        with writing(project):
+        with project_lock(project):
             _delete_thread(project, thread, actor)
 
 
 def keep_latest(project: Project, threads: Iterable[str]) -> None:
     """Delete all but the latest checkpoint of each namespace."""
     for thread in threads:
-        with writing(project):
+        with project_lock(project):
             latest_names = _live_checkpoints(project, thread).values_list("namespace").annotate(Max("name"))
             for namespace_id, latest in list(latest_names):
                 Checkpoint.objects.filter(namespace=namespace_id).exclude(name=latest).update(is_deleted=True)
@@ -57,7 +59,7 @@ def keep_latest(project: Project, threads: Iterable[str]) -> None:
 
 def delete_invocations(project: Project, invocations: Sequence[str], *, actor: str) -> None:
     """Delete the checkpoints of these invocations. A thread that is left with no checkpoint is deleted whole."""
-    with writing(project):
+    with project_lock(project):
         namespace_ids: set[int] = set()
         # Skip "", which would match every checkpoint that LangGraph gave no `run_id`.
         for batch in batches(invocation for invocation in invocations if invocation):
@@ -85,8 +87,8 @@ def _delete_thread(project: Project, thread: str, actor: str) -> None:
     namespaces = _namespaces(project, thread)
     # Newest first. Deleting a run before its fork would copy its turns to the fork, only for them to be deleted too.
     runs = list(ThreadRun.objects.filter(namespace__in=namespaces).order_by("-run").values_list("run__name", flat=True))
-    Checkpoint.objects.filter(namespace__in=namespaces).delete()
-    Writes.objects.filter(namespace__in=namespaces).delete()
+    holdings.delete_roots(Checkpoint.objects.filter(namespace__in=namespaces))
+    holdings.delete_roots(Writes.objects.filter(namespace__in=namespaces))
     for run in runs:
         deletion.delete(project, "run", run, actor=actor)
     namespaces.delete()
@@ -97,8 +99,8 @@ def _purge(namespace_id: int) -> None:
     rows = {row.name: row for row in reading.rows_of(namespace_id)}
     needed = _needed_for_replay(rows)
     for names in batches(row.name for row in rows.values() if row.is_deleted and row.name not in needed):
-        Checkpoint.objects.filter(namespace=namespace_id, name__in=names).delete()
-        Writes.objects.filter(namespace=namespace_id, checkpoint__in=names).delete()
+        holdings.delete_roots(Checkpoint.objects.filter(namespace=namespace_id, name__in=names))
+        holdings.delete_roots(Writes.objects.filter(namespace=namespace_id, checkpoint__in=names))
 
 
 def _needed_for_replay(rows: dict[str, reading.CheckpointRow]) -> set[str]:

@@ -133,7 +133,7 @@ def delete(kind: Any, name: str, yes: bool, as_json: bool) -> None:
 
 @main.command()
 @click.option("--dry-run", is_flag=True, help="Only say what would be freed.")
-@click.option("--ignore-leases", is_flag=True, help="Also take the last day's garbage. A client may have to re-upload.")
+@click.option("--ignore-leases", is_flag=True, help="Also take uploads that await a commit. Clients send them again.")
 @_no_wait
 @json_option
 @with_project
@@ -147,9 +147,13 @@ def gc(project: "Project", dry_run: bool, ignore_leases: bool, no_wait: bool, as
     text = f"{'Would free' if dry_run else 'Freed'} {freed.objects:,} objects, {freed.bytes:,} bytes"
     if freed.temporary_files:
         text += f", and {freed.temporary_files:,} temporary files, {freed.temporary_bytes:,} bytes"
-    if freed.leased:
-        text += f". {freed.leased:,} more have no root, but were sent in the last day: --ignore-leases takes them too"
-    report(freed, text + ".", as_json=as_json)
+    lines = [text + ".", *freed.kept]
+    if freed.leased_until:
+        lines.append(
+            f"{freed.leased:,} more have no root, but were sent in the last day and may be waiting for a commit. "
+            f"A collection after {freed.leased_until:%F %T} UTC frees them, and --ignore-leases does so now."
+        )
+    report(freed, "\n".join(lines), as_json=as_json)
 
 
 @main.command()

@@ -2,21 +2,28 @@
 
 import os
 import re
+from collections.abc import Callable
 
 import click
 
 from sciencediscovery.cli.base import data_dir, data_dir_option, main, say
 
-_verify_every = click.option(
-    "--verify-every",
-    type=click.FloatRange(0, 36_500),
-    default=7,
-    show_default=True,
-    metavar="DAYS",
-    envvar="SCIENCEDISCOVERY_VERIFY_EVERY",
-    show_envvar=True,
-    help="Verify the whole store this often. 0 is never.",
-)
+
+def _every(kind: str, default: float, text: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        f"--{kind}-every",
+        type=click.FloatRange(0, 36_500),
+        default=default,
+        show_default=True,
+        metavar="DAYS",
+        envvar=f"SCIENCEDISCOVERY_{kind.upper()}_EVERY",
+        show_envvar=True,
+        help=f"{text} this often. 0 is never.",
+    )
+
+
+_verify_every = _every("verify", 7, "Verify the whole store")
+_gc_every = _every("gc", 1, "Free what has been deleted")
 
 
 @main.command()
@@ -29,8 +36,9 @@ _verify_every = click.option(
 )
 @click.option("--demo", is_flag=True, help="Also record a small scripted agent, to have something to look at.")
 @_verify_every
+@_gc_every
 @data_dir_option
-def serve(bind: str, workers: int, demo: bool, verify_every: float) -> None:
+def serve(bind: str, workers: int, demo: bool, verify_every: float, gc_every: float) -> None:
     """Serve the API and the browser. The first time, create the store and its admin."""
     from sciencediscovery.server import serve as server
 
@@ -42,16 +50,17 @@ def serve(bind: str, workers: int, demo: bool, verify_every: float) -> None:
         int(address[2]),
         workers=workers,
         demo=demo,
-        verify_every=verify_every,
+        schedule={"verify": verify_every, "gc": gc_every},
         say=say,
     )
 
 
 @main.command()
 @_verify_every
+@_gc_every
 @click.option("--supervised", is_flag=True, hidden=True, help="End when the parent process does.")
 @data_dir_option
-def worker(verify_every: float, supervised: bool) -> None:
+def worker(verify_every: float, gc_every: float, supervised: bool) -> None:
     """Run queued jobs until stopped. `serve` starts one of these by itself."""
     parent = os.getppid() if supervised else None
     from sciencediscovery.store.opening import Store
@@ -59,4 +68,4 @@ def worker(verify_every: float, supervised: bool) -> None:
     store = Store(data_dir())
     from sciencediscovery.server.worker import work
 
-    work(store, verify_days=verify_every, parent=parent)
+    work(store, schedule={"verify": verify_every, "gc": gc_every}, parent=parent)

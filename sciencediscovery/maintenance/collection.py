@@ -5,6 +5,9 @@
    that is kept. By the time that we come to a holding, all that could need it has been seen.
 2. Sweep: delete the objects that no project holds, first their rows and then their bytes.
 
+A lease protects an upload until its commit, and must not keep what was committed and then deleted. So the time of a
+deletion is handed down from each deleted root to its dependencies, and ends the leases that were given before it.
+
 A writer may cite a holding just after we found it unreached. So before each deletion we take the project's lock, mark
 the dependencies of the records that have arrived since, and check the roots again.
 """
@@ -13,6 +16,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -23,11 +27,12 @@ from django.db.models import Exists, Max, OuterRef
 from cas import damage, record_headers
 from cas.db import sql
 from cas.errors import Damaged, NotFound
+from cas.holdings import LEASE_SECONDS
 from cas.jobs import Progress
 from cas.models import Holding, Object, Project
-from cas.objects import current_store, lock_project
+from cas.objects import current_store, project_lock
 from cas.references import Ref
-from cas.stores import Stored
+from cas.stores import NOTHING, Freed, Stored
 
 BATCH = 2_000
 
@@ -79,10 +84,18 @@ class Tally:
     bytes: int = 0
     holdings: int = 0
     leased: int = 0  # Holdings that were kept only because of a lease.
+    leased_until: datetime | None = None  # When the last of those leases ends.
     temporary_files: int = 0
     temporary_bytes: int = 0
+    hidden: Freed = NOTHING  # Objects that were deleted from a bucket which kept an old version of them.
+    kept: list[str] = field(default_factory=list)  # Sentences about what was deleted, but is still somewhere.
     # By project name, the digest of a needed record that could not be read. Collection of that project stopped there.
     stopped: dict[str, str] = field(default_factory=dict)
+
+    def count_leased(self, leased: list[HeldObject]) -> None:
+        self.leased += len(leased)
+        until = datetime.fromtimestamp(max(held.leased_until for held in leased), UTC)
+        self.leased_until = max(until, self.leased_until or until)
 
 
 def collect(progress: Progress, *, dry_run: bool = False, ignore_leases: bool = False) -> Tally:
@@ -98,6 +111,8 @@ def collect(progress: Progress, *, dry_run: bool = False, ignore_leases: bool = 
             pass
     _sweep(tally, progress, dry_run=dry_run)
     tally.temporary_files, tally.temporary_bytes = current_store().clear_leftovers(dry_run=dry_run)
+    if not dry_run:
+        _clear_old_versions(tally)
     return tally
 
 
@@ -130,25 +145,28 @@ class _ProjectCollector:
         self._now = 2**62 if ignore_leases else int(time.time())
         self._store = current_store()
         self._marked: set[int] = set()  # The ids of holdings that a kept record needs, until their batch is done.
+        self._deleted_at: dict[HoldingKey, int] = {}  # For what a deleted record needed, until its batch is done.
+        self._all_deleted_at = 0  # As `_deleted_at`, for every holding below a deleted record that cannot be read.
         self._newest_seen = Holding.objects.filter(project=project).aggregate(newest=Max("pk"))["newest"] or 0
 
     def run(self, progress: Progress) -> None:
         below = self._newest_seen + 1
         while batch := _held_objects(self._project, "h.id < %s ORDER BY h.id DESC LIMIT %s", below, BATCH):
-            if garbage := self._unreached(batch):
+            if garbage := self._unreached(batch, follow_deletions=True):
                 if self._would_delete is None:
                     self._delete(garbage)
                 else:
                     self._count_as_deleted(garbage, self._would_delete)
             self._marked.difference_update(held.id for held in batch)
+            for held in batch:
+                self._deleted_at.pop(_key_of(held), None)
             below = batch[-1].id
             progress.advance(len(batch))
 
     def _delete(self, garbage: list[HeldObject]) -> None:
         """Delete those of `garbage` that are still unreached under the project's lock."""
         self._mark_from_new_records()  # Once before the lock, so that little is left to do while writers wait.
-        with transaction.atomic():
-            lock_project(self._project)
+        with project_lock(self._project):
             self._mark_from_new_records()
             ids = {held.id for held in garbage}
             # Read the rows again, since a lease may have been renewed.
@@ -168,7 +186,7 @@ class _ProjectCollector:
                 self._tally.objects += 1
                 self._tally.bytes += held.size
 
-    def _unreached(self, batch: list[HeldObject]) -> list[HeldObject]:
+    def _unreached(self, batch: list[HeldObject], *, follow_deletions: bool = False) -> list[HeldObject]:
         """The holdings of `batch` that no mark, root or lease keeps. Marks what the kept ones need in older batches."""
         unreached = {_key_of(held): held for held in batch}
         in_batch = set(unreached)
@@ -182,11 +200,41 @@ class _ProjectCollector:
 
         rooted = _rooted_ids([held.id for held in batch])
         keep_with_dependencies([key for key, held in unreached.items() if held.id in rooted or held.id in self._marked])
-        leased = [key for key, held in unreached.items() if held.leased_until > self._now]
-        self._tally.leased += len(leased)
-        keep_with_dependencies(leased)
+        if follow_deletions:
+            self._follow_deletions(list(unreached.values()))
+        if leased := [held for held in unreached.values() if self._is_leased(held)]:
+            self._tally.count_leased(leased)
+            keep_with_dependencies(list(map(_key_of, leased)))
         self._mark(needed_elsewhere)
         return list(unreached.values())
+
+    def _is_leased(self, held: HeldObject) -> bool:
+        return held.leased_until > max(self._now, self._time_of_deletion(held) + LEASE_SECONDS)
+
+    def _time_of_deletion(self, held: HeldObject) -> int:
+        """When a root that reached this holding was last deleted, or 0."""
+        return max(-held.leased_until, self._deleted_at.get(_key_of(held), 0), self._all_deleted_at)
+
+    def _follow_deletions(self, unrooted: list[HeldObject]) -> None:
+        """Hand the time of each recent deletion down to the dependencies of what was deleted."""
+        records = {_key_of(held): held for held in unrooted if held.is_record}
+        keys = list(records)
+        while deleted := [records.pop(key) for key in keys if key in records and self._needs_following(records[key])]:
+            keys = []
+            for held, content in zip(deleted, self._store.read_ahead([held.stored for held in deleted]), strict=True):
+                moment = self._time_of_deletion(held)
+                try:
+                    header = record_headers.parse(content or self._store.read(held.stored))
+                except (Damaged, msgspec.DecodeError):  # Then any older holding might have been part of it.
+                    self._all_deleted_at = max(self._all_deleted_at, moment)
+                    continue
+                for key in map(_key_of, header.dependencies):
+                    self._deleted_at[key] = max(self._deleted_at.get(key, 0), moment)
+                    keys.append(key)
+
+    def _needs_following(self, held: HeldObject) -> bool:
+        """Not if it was deleted over a day ago: the leases from before that have run out by themselves."""
+        return self._time_of_deletion(held) > max(self._now - LEASE_SECONDS, self._all_deleted_at)
 
     def _mark_from_new_records(self) -> None:
         """Mark the dependencies of every record that has been admitted since the collection began."""
@@ -236,23 +284,51 @@ def _sweep(tally: Tally, progress: Progress, *, dry_run: bool) -> None:
     """The second phase."""
     unheld = Object.objects.filter(~Exists(Holding.objects.filter(object=OuterRef("pk")))).order_by("pk")
     after = 0
+    if not dry_run:
+        with current_store().sweeping():
+            _finish_interrupted_sweep()
     while size_by_id := dict(unheld.filter(pk__gt=after).values_list("pk", "size")[:BATCH]):
         after = max(size_by_id)
-        sizes = list(size_by_id.values()) if dry_run else _delete_if_unheld(list(size_by_id))
-        tally.objects += len(sizes)
-        tally.bytes += sum(sizes)
+        if dry_run:
+            tally.objects += len(size_by_id)
+            tally.bytes += sum(size_by_id.values())
+        else:
+            _delete_if_unheld(list(size_by_id), tally)
         progress.advance()
 
 
-def _delete_if_unheld(object_ids: list[int]) -> list[int]:
-    """Returns the size of each deleted object. Rows go before bytes, so a crash leaves no row without its bytes."""
+def _delete_if_unheld(object_ids: list[int], tally: Tally) -> None:
+    """Rows go before bytes, so a crash leaves no row without its bytes."""
     store = current_store()
     with store.sweeping():
+        _finish_interrupted_sweep()
         with transaction.atomic():
             # Lock the rows first, and skip any that a writer has locked. On PostgreSQL, a DELETE that had to wait
             # for a writer would not see the holding that the writer added.
             locked = Object.objects.filter(pk__in=object_ids).select_for_update(skip_locked=True)
             deleted = sql.query_in(_DELETE_UNHELD_OBJECTS, list(locked.values_list("pk", flat=True)))
             store.release(deleted)
-        store.remove(deleted)
-    return [size for _pool, _digest, size, _key in deleted]
+        hidden = store.remove(deleted)
+    tally.objects += len(deleted) - hidden.files
+    tally.bytes += sum(size for _pool, _digest, size, _key in deleted) - hidden.size
+    tally.hidden = Freed(tally.hidden.files + hidden.files, tally.hidden.size + hidden.size)
+
+
+def _finish_interrupted_sweep() -> None:
+    """Delete the bytes that a killed collector left, unless their rows stayed or have come back. Call it `sweeping`."""
+    store = current_store()
+    if left := store.released():
+        with_rows = set(Object.objects.filter(digest__in=[stored[1] for stored in left]).values_list("pool", "digest"))
+        store.remove([stored for stored in left if stored[:2] not in with_rows])
+
+
+def _clear_old_versions(tally: Tally) -> None:
+    found = current_store().clear_old_versions(tally.hidden)
+    tally.objects += found.freed.files
+    tally.bytes += found.freed.size
+    if found.kept.files:
+        tally.kept.append(
+            f"The bucket keeps old versions of {found.kept.files:,} deleted objects, {found.kept.size:,} bytes, and "
+            f"did not let them be deleted ({found.refusal}). Allow GetBucketVersioning, ListBucketVersions and "
+            "DeleteObjectVersion or wait until their lock ends, and collect again. Or expire them by a lifecycle rule."
+        )

@@ -12,13 +12,13 @@ from cas.batching import batches
 from cas.db import sql
 from cas.errors import NotFound
 from cas.models import OperatorLogEntry, Pin, Project
+from cas.objects import project_lock
 from cas.references import StateRef
 from sciencediscovery.config import DEFAULT_PROJECT
 from sciencediscovery.maintenance import impact
 from sciencediscovery.maintenance.adoption import heads
 from sciencediscovery.protocol.maintenance import Deletable, Deleted
 from versioning import refnames, refs
-from versioning.admission import writing
 from versioning.models import LiveRef, RefEntry, Run, Turn
 from versioning.runs import queries
 
@@ -43,7 +43,7 @@ def delete(project: Project, kind: Deletable, name: str, *, actor: str, key: str
         "subject": name,
         "key": key or "",
     }
-    with writing(project):
+    with project_lock(project):
         if key and (earlier := OperatorLogEntry.objects.filter(**entry).first()):
             return msgspec.convert(earlier.details, Deleted)
         deleted = _DELETERS[kind](project, name)
@@ -95,13 +95,14 @@ def _drop(run: Run) -> set[str]:
         _detach_fork(fork)
     for prefix in refnames.run_prefixes(run.name):
         for table in (LiveRef, RefEntry):
-            table.objects.filter(refs.named_under(prefix), project=run.project).delete()
+            holdings.delete_roots(table.objects.filter(refs.named_under(prefix), project=run.project))
     holders = _runs_inheriting(run, steps) | heads.remove_run(run)
     if run.parent and steps and run.parent.own_turns.filter(subagents__gt=0).exists():
         holders.add(run.parent.name)
     for holding_ids in batches(holdings.held(run.project, steps).values()):
         for name in RefEntry.objects.filter(holding__in=holding_ids).values_list("name", flat=True).distinct():
             holders.add(impact.run_of_ref(name) or name)
+    holdings.delete_roots(run.evaluations.all())
     run.delete()
     return holders
 

@@ -3,7 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
-from dataclasses import asdict
+from datetime import timedelta
 from typing import Any
 
 import msgspec
@@ -11,14 +11,16 @@ from django.db.models import QuerySet
 
 from artifacts import catalog
 from cas import damage, holdings, jobs
+from cas.db import space
 from cas.db.errors import store_errors
 from cas.errors import Damaged, Error, Invalid
 from cas.jobs import Progress
 from cas.models import Job, Project
-from sciencediscovery.maintenance import collection, impact
+from sciencediscovery.maintenance import collection, erasure, impact
+from sciencediscovery.maintenance.adoption.original import awaits_adoption
 from sciencediscovery.maintenance.verify.verifier import Verifier
+from sciencediscovery.protocol import from_row
 from sciencediscovery.protocol.maintenance import Collected, Verified
-from sciencediscovery.search import fulltext
 from versioning import refnames, refs
 from versioning.models import RefEntry
 from versioning.runs import queries, targets
@@ -47,6 +49,12 @@ def verify_options(project: Project | None, run: str | None, artifact: str | Non
     if run is not None or artifact is not None:
         raise Invalid("INVALID_REQUEST", "Name a project, and either a run or an artifact of it.")
     return {}
+
+
+def schedule_collection(every: timedelta) -> None:
+    # The original system may need the file of an object that is garbage to us. Only adoption gives that a root.
+    if not awaits_adoption():
+        jobs.schedule(Job.Kind.GC, every, Job.objects.filter(status=Job.Status.SUCCEEDED))
 
 
 def perform_one(number: int, watcher: Callable[[int, int], None] | None) -> bool:
@@ -120,15 +128,17 @@ def _run_roots(project: Project, name: str) -> list[int]:
 
 
 def _collect(job: Job, progress: Progress) -> Collected:
-    facts = asdict(collection.collect(progress, **job.options))
+    tally, dry_run = collection.collect(progress, **job.options), job.options.get("dry_run", False)
     damage.close_collected()
-    if facts["holdings"] and not job.options.get("dry_run"):
-        fulltext.compact()  # Also free the space that deleted runs took in the search index.
-    if stopped := facts.pop("stopped"):
+    is_scheduled = job.requested_by == jobs.SCHEDULE
+    erased = erasure.Erased(is_complete=False) if dry_run else erasure.erase(is_scheduled=is_scheduled)
+    space.restore_reserve()
+    if stopped := tally.stopped:
         places = ", ".join(f"{digest} in project {name}" for name, digest in list(stopped.items())[:10])
         raise Damaged(
             "COLLECTION_INCOMPLETE",
             f"Nothing older was collected below a record that cannot be read: {places}. Run `verify`, and restore "
-            f"it or delete what it affects. Elsewhere, {facts['objects']:,} objects were found to be garbage.",
+            "it or delete what it affects. If it affects nothing, only a lease keeps it: run `gc --ignore-leases`. "
+            f"Elsewhere, {tally.objects:,} objects were found to be garbage.",
         )
-    return Collected(**facts, dry_run=job.options.get("dry_run", False))
+    return from_row(tally, Collected, dry_run=dry_run, kept=tally.kept + erased.kept, erased=erased.is_complete)

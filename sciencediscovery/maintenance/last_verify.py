@@ -8,7 +8,6 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from django.db.models import OuterRef, Q, QuerySet, Subquery
-from django.utils import timezone
 
 from cas import damage, jobs
 from cas.local.store import LocalStore
@@ -16,9 +15,6 @@ from cas.models import Job, Project
 from cas.objects import current_store
 from sciencediscovery.maintenance import backup
 from sciencediscovery.maintenance.scope import Scope
-
-# After a full verify has failed or been cancelled, the schedule waits at most this long before the next.
-_RETRY_AFTER = timedelta(days=1)
 
 
 class LastVerify(NamedTuple):
@@ -64,16 +60,7 @@ def has_seen_known_damage() -> bool:
 
 
 def schedule(every: timedelta) -> None:
-    """Queue a verify of the store if none has been completed for that long. Workers that ask at once share one job."""
-    attempt = _full().filter(project=None).defer("result").order_by("pk").last()
-    if attempt and attempt.status in jobs.ACTIVE:
-        return
-    completed = _completed().filter(project=None).defer("result").order_by("pk").last()
-    due = (completed or Project.objects.earliest("created_at")).created_at + every
-    if attempt:
-        due = max(due, attempt.created_at + min(every, _RETRY_AFTER))
-    if due <= timezone.now():
-        jobs.submit(Job.Kind.VERIFY, None, {}, by="schedule", key=f"after {attempt.pk if attempt else 0}")
+    jobs.schedule(Job.Kind.VERIFY, every, _completed())
 
 
 def _summaries(completed: QuerySet[Any]) -> Iterator[_Summary]:

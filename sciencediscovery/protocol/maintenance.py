@@ -75,6 +75,8 @@ class Verified(msgspec.Struct):
 
 
 class Collected(msgspec.Struct):
+    """`leased` objects have no root, but are spared until `leased_until`. `kept` says what else was not freed."""
+
     objects: int
     bytes: int
     holdings: int
@@ -82,6 +84,11 @@ class Collected(msgspec.Struct):
     temporary_files: int
     temporary_bytes: int
     dry_run: bool
+    leased_until: datetime | None = None
+    kept: list[str] = []
+    erased: Annotated[bool, msgspec.Meta(description="Whether SQLite's files were cleared of all deleted text.")] = (
+        False
+    )
 
 
 class JobInfo(msgspec.Struct):

@@ -34,7 +34,14 @@ _ALL_INTERFACES = ("0.0.0.0", "::")  # noqa: S104
 
 
 def serve(
-    data_dir: Path, host: str, port: int, *, workers: int, demo: bool, verify_every: float, say: Callable[[str], None]
+    data_dir: Path,
+    host: str,
+    port: int,
+    *,
+    workers: int,
+    demo: bool,
+    schedule: dict[str, float],
+    say: Callable[[str], None],
 ) -> None:
     # Before the first admin is created: their password is shown only once, and a failed start would lose it.
     listener = _listen(host, port)
@@ -43,7 +50,7 @@ def serve(
     if not config.setting("PUBLIC_URL"):
         os.environ.setdefault("SCIENCEDISCOVERY_ALLOWED_HOSTS", "*" if host in _ALL_INTERFACES else _url_host(host))
     with _metrics_folder():
-        supervisor = _Supervisor(_Gunicorn(listener, workers), verify_every)  # This loads the application.
+        supervisor = _Supervisor(_Gunicorn(listener, workers), schedule)  # This loads the application.
         password = _create_first_admin(data_dir)
         say(f"Store:    {config.setting('S3_URL') or data_dir}\nBrowser:  {url}/admin/\nAPI docs: {url}/api/docs/")
         if password:
@@ -114,9 +121,9 @@ def _start_demo(url: str) -> None:
 class _Supervisor(Arbiter):  # type: ignore[misc]
     """gunicorn's master process, which also keeps one job worker running."""
 
-    def __init__(self, application: BaseApplication, verify_every: float) -> None:
+    def __init__(self, application: BaseApplication, schedule: dict[str, float]) -> None:
         super().__init__(application)
-        self._verify_every = verify_every
+        self._schedule = schedule
         self._job_worker: subprocess.Popen[bytes] | None = None
         self._next_start = 0.0
 
@@ -133,8 +140,8 @@ class _Supervisor(Arbiter):  # type: ignore[misc]
         # PYTHONPATH and -P make it import the code that we run, and no module of the same name in the current folder.
         folders = filter(None, [cas.INSTALL_FOLDER, os.environ.get("PYTHONPATH")])
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
-        options = [f"--verify-every={self._verify_every}", "--supervised"]
-        command = [sys.executable, "-P", "-m", "sciencediscovery", "worker", *options]
+        options = [f"--{kind}-every={days}" for kind, days in self._schedule.items()]
+        command = [sys.executable, "-P", "-m", "sciencediscovery", "worker", "--supervised", *options]
         self._job_worker = subprocess.Popen(command, env=environment)  # noqa: S603
         self._next_start = time.monotonic() + _RESTART_SECONDS
 

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from cas import damage
+from cas.db import space
 from cas.errors import Error
 from cas.models import Job
 from sciencediscovery.maintenance import job_runner, last_verify
@@ -22,8 +23,11 @@ _POLL_SECONDS = 0.25
 _CHORES_SECONDS = 2
 
 
-def work(store: Store, *, verify_days: float, parent: int | None) -> None:
-    """Run until SIGTERM or SIGINT, or until the process `parent` is gone. A running job then goes back to the queue."""
+def work(store: Store, *, schedule: dict[str, float], parent: int | None) -> None:
+    """Run until SIGTERM or SIGINT, or until the process `parent` is gone. A running job then goes back to the queue.
+
+    `schedule` gives, for each kind of job, the days from one to the next. 0 is never.
+    """
     logging.config.dictConfig(logs.LOGGING)
     shutdown = threading.Event()
     signals: list[int] = []  # A handler only appends: setting an event takes a lock, which a handler must not.
@@ -34,7 +38,7 @@ def work(store: Store, *, verify_days: float, parent: int | None) -> None:
     tasks = [
         (lambda: job_runner.perform_next(Job.objects.filter(project=None), shutdown), _POLL_SECONDS),
         (lambda: job_runner.perform_next(Job.objects.exclude(project=None), shutdown), _POLL_SECONDS),
-        (lambda: _chores(verify_days), _CHORES_SECONDS),
+        (lambda: _chores(schedule), _CHORES_SECONDS),
         (index_some, _CHORES_SECONDS),
     ]
     threads = [threading.Thread(target=_repeat, args=(store, shutdown, task, pause)) for task, pause in tasks]
@@ -49,10 +53,13 @@ def work(store: Store, *, verify_days: float, parent: int | None) -> None:
         thread.join()
 
 
-def _chores(verify_days: float) -> None:
+def _chores(schedule: dict[str, float]) -> None:
+    space.restore_reserve()
     damage.close_restored()
-    if verify_days:
-        last_verify.schedule(timedelta(days=verify_days))
+    if days := schedule["verify"]:
+        last_verify.schedule(timedelta(days=days))
+    if days := schedule["gc"]:
+        job_runner.schedule_collection(timedelta(days=days))
 
 
 def _repeat(store: Store, shutdown: threading.Event, task: Callable[[], object], pause: float) -> None:

@@ -45,11 +45,9 @@ def test_a_dry_run_tells_what_collection_then_frees(local, data_dir, work, small
         project.delete_run(record(project, 3, workspace=write_files(work, {"own": "the deleted runs"})))
     before = stored_files(data_dir)
 
-    assert (local.gc().objects, stored_files(data_dir)) == (0, before)
-    assert local.gc().leased > 0
-    planned = local.gc(dry_run=True, ignore_leases=True)
+    planned = local.gc(dry_run=True)
     assert stored_files(data_dir) == before
-    freed = local.gc(ignore_leases=True)
+    freed = local.gc()
     assert stored_files(data_dir) == needed
     expected = (len(before) - len(needed), sum(before.values()) - sum(needed.values()))
     assert (planned.objects, planned.bytes) == (freed.objects, freed.bytes) == expected
@@ -120,7 +118,7 @@ def test_artifacts_outlive_their_session_until_they_are_deleted(local, data_dir,
     local.artifacts.materialize(version.artifact_id, 1, "copy.md", workspace=work)
     assert (work / "copy.md").read_text() == "findings"
     assert local.delete_artifact(version.artifact_id).versions == 1
-    local.gc(ignore_leases=True)
+    local.gc()
     assert stored_files(data_dir) == {}
 
 

@@ -33,7 +33,7 @@ def test_serve_verifies_weekly_restarts_a_killed_worker_and_shuts_down_in_good_o
 
     local.unpin(local.put("garbage"))
     Project.objects.update(created_at=datetime.now(UTC) - timedelta(days=8))
-    with Server(data_dir) as server:
+    with Server(data_dir, "--gc-every=0") as server:
         eventually(lambda: [job.status for job in local.jobs()] == ["succeeded"])
         operator = server.connect(role="operator")
         with locked(data_dir / "versioning/staging", shared=True):  # As a backup does. The sweep must wait for it.

@@ -8,6 +8,7 @@ from django.db.models import F, QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import URLPattern
+from django.utils.dateparse import parse_datetime
 from django.utils.html import format_html, format_html_join
 
 from cas.errors import Invalid, NotFound
@@ -56,7 +57,7 @@ class VerifyForm(OnceForm, BrowserForm):
 
 
 class CollectionForm(OnceForm):
-    ignore_leases = forms.BooleanField(label="Also what was sent in the last day", required=False)
+    ignore_leases = forms.BooleanField(label="Also uploads that are waiting for a commit", required=False)
     dry_run = forms.BooleanField(label="Dry run: only count what would be freed", required=False)
 
 
@@ -137,6 +138,7 @@ class JobAdmin(MaintenanceAdmin[Job]):
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         if job := context["original"]:
             context |= {"title": self.job(job), "job": job, "is_active": job.status in ACTIVE}
+            context["leased_until"] = parse_datetime((job.result or {}).get("leased_until") or "")
         return super().render_change_form(request, context, *args, **kwargs)
 
     def save_model(self, request: HttpRequest, obj: Job, form: VerifyForm, change: bool) -> None:

@@ -23,7 +23,7 @@ def remove_run(run: Run) -> set[str]:
     if not removed:
         return set()
     for entry_ids in batches(removed):
-        RefEntry.objects.filter(pk__in=entry_ids).delete()
+        holdings.delete_roots(RefEntry.objects.filter(pk__in=entry_ids))
 
     later_steps: set[StateRef] = set(steps)
     for name in set(removed.values()):

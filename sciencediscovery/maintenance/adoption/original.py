@@ -1,4 +1,4 @@
-"""The original system's two tables, read through a connection that cannot write."""
+"""The original system's two tables, which are only ever read."""
 
 import os
 import sqlite3
@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from cas.db import sql
+from cas.db.connections import current_store
 from cas.errors import Error
 from cas.local.store import LocalStore
 from cas.references import Ref, StateRef
@@ -34,6 +36,19 @@ class Move(NamedTuple):
     was_adopted: bool
 
 
+def awaits_adoption() -> bool:
+    """Whether the original system has moved a ref in the current store since that was last adopted."""
+    store = current_store()
+    if not isinstance(store, LocalStore) or not sql.query("SELECT 1 FROM sqlite_master WHERE name = 'history_refs'"):
+        return False
+    return bool(sql.query("SELECT 1 FROM history_refs WHERE id > %s LIMIT 1", _adopted_up_to(store)))
+
+
+def _adopted_up_to(store: LocalStore) -> int:
+    watermark = store.root / WATERMARK
+    return int(watermark.read_text()) if watermark.exists() else 0
+
+
 class OriginalStore:
     def __init__(self, store: LocalStore) -> None:
         self._store = store
@@ -41,8 +56,7 @@ class OriginalStore:
         self._database.text_factory = lambda text: text.decode(errors="backslashreplace")
         self.has_refs = bool(self._database.execute("PRAGMA table_info(history_refs)").fetchall())
         self.legacy_folder = store.data_dir / "cas" / "sha256"
-        watermark = store.root / WATERMARK
-        self.adopted_up_to = int(watermark.read_text()) if watermark.exists() else 0
+        self.adopted_up_to = _adopted_up_to(store)
 
     def moves(self, report: Adopted) -> Iterator[Move]:
         """Oldest first. A move whose target cannot be parsed is added to `report` instead."""

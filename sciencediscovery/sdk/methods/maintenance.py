@@ -49,7 +49,8 @@ class Maintenance(ProjectConnection):
     def gc(self, *, dry_run: bool = False, ignore_leases: bool = False, on_progress: Watcher = None) -> ops.Collected:
         """Delete the objects that nothing in any project needs. The result counts the `objects` and `bytes` freed.
 
-        `dry_run` only counts them. An object that was just uploaded is spared for a day, unless you `ignore_leases`.
+        `dry_run` only counts them. An upload that awaits its commit is spared for a day, unless you `ignore_leases`.
+        The result's `kept` says what was deleted, but could not be freed or erased.
         """
         job = self.start_gc(dry_run=dry_run, ignore_leases=ignore_leases)
         return msgspec.convert(self._result_of(job, on_progress), ops.Collected)
