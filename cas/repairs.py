@@ -6,7 +6,7 @@ quarantined, and the same repair finishes the work.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db import transaction
 from django.db.models import Exists, OuterRef, QuerySet
@@ -31,9 +31,10 @@ class _Damaged(NamedTuple):
     error: Error  # What is wrong now, which may be more than the report says.
 
 
-def repairable() -> QuerySet[CorruptionReport]:
-    """The unresolved reports of objects that have a row. A damaged file without one can only be quarantined."""
-    return damage.unresolved().filter(Exists(Object.objects.filter(pool=OuterRef("pool"), digest=OuterRef("digest"))))
+def repairable() -> QuerySet[Any]:
+    """The unresolved reports of objects that have a row, each with `is_record`. Other files can only be quarantined."""
+    rows = Object.objects.filter(pool=OuterRef("pool"), digest=OuterRef("digest"))
+    return damage.unresolved().filter(Exists(rows)).annotate(is_record=Exists(rows.filter(holding__is_record=True)))
 
 
 def look_for_damage(digests: Sequence[str], actor: str) -> None:

@@ -244,7 +244,7 @@ def _explain(found: "Sequence[Damage]") -> str:
             ]
             if impact.hidden_by:
                 others = ", ".join(digest[:19] for digest in impact.hidden_by)
-                affected.append(f"other damage hides {'what else' if affected else 'what'} this affects: {others}")
+                affected.append(f"other damage may hide {'what else' if affected else 'what'} this affects: {others}")
             lines += (f"  {impact.project}: {line}" for line in affected or ["nothing that has a root"])
         lines += [f"  Next: {item.next_step}", ""]
     return "".join(line + "\n" for line in lines)

@@ -14,10 +14,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cas.blobs import CHUNK, Content, FileContent, shown, verified, wrong_digest
-from cas.errors import Error
+from cas.errors import Error, file_errors
 from cas.references import Ref, digest_of, sha256_file
 from sciencediscovery.exchange.oci import layers
 from sciencediscovery.exchange.oci.layout import FileSlice, Layout, Manifest, is_layout
+from versioning.trees.scan import Scanner
 
 _PROGRESS_EVERY = 500
 
@@ -72,6 +73,22 @@ class CopyFinder:
     def in_archive(self, path: str) -> Iterator[Copy]:
         with self._skipping(path), open(path, "rb") as archive:
             yield from self._in_export(Layout(archive), path)
+
+    def in_records_of(self, root: str) -> Iterator[Copy]:
+        """Work out the record of each folder as a snapshot would. That hashes every file, so it is the last resort."""
+        if not any(ref.is_record for refs in self._wanted.values() for ref in refs):
+            return
+        self._progress(f"Hashing {shown(root)}, to rebuild the records of its folders")
+        scanner = Scanner(os.fsencode(os.path.realpath(root)), exclude=["**/blobs/sha256/"])
+        try:
+            with file_errors():
+                folders = scanner.scan().folders
+        except Error as error:
+            self._skip(root, f"The records of its folders cannot be rebuilt. {error.message}")
+            return
+        for folder in folders:
+            if folder.record.ref.digest in self._wanted:
+                yield self._take(folder.record.ref.digest, folder.record.read(), os.fsdecode(folder.path))
 
     def _in_entry(self, entry: os.DirEntry[str]) -> Iterator[Copy]:
         self._files_seen += 1

@@ -5,7 +5,7 @@ from cas.db import space
 from cas.errors import Invalid, NotFound
 from cas.models import Job
 from cas.objects import no_project
-from cas.references import make_ref
+from cas.references import BYTES, RECORD, make_ref
 from sciencediscovery.maintenance import deletion, impact, job_runner, last_verify, scope, usage
 from sciencediscovery.protocol import Page, from_row
 from sciencediscovery.protocol import maintenance as ops
@@ -81,7 +81,7 @@ def quarantine(op: ops.Quarantine, caller: Caller) -> list[ops.Damage]:
 def find_damaged_objects(op: ops.FindDamagedObjects, caller: Caller) -> ops.DamagedObjects:
     repairs.look_for_damage(op.examine, caller.name)
     found = paging.by_cursor(repairs.repairable(), "id", op.cursor, limits.PAGE_ITEMS)
-    refs = [make_ref(report.pool, report.digest, report.size) for report in found.results]
+    refs = [make_ref(row.pool, row.digest, row.size, RECORD if row.is_record else BYTES) for row in found.results]
     return ops.DamagedObjects(refs, found.next, last_verify.has_seen_known_damage())
 
 

@@ -50,7 +50,7 @@ _REPAIR = (
 _STRAY_FILE = (
     "No project holds this file. To let uploads past it, have an operator run `sciencediscovery quarantine {}`."
 )
-_HIDDEN = " Other damage hides some of what it affects, so repair that too before you delete anything."
+_HIDDEN = " Other damage may hide some of what it affects, so repair that too before you delete anything."
 _NEXT_STEPS = {
     "unreadable": "Check the file's permissions and the disk, then verify. If it stays so, it needs repair. " + _REPAIR,
     "unknown-schema": "Upgrade ScienceDiscovery: a later release wrote this record. Its bytes are intact.",

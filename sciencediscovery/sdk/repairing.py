@@ -85,6 +85,8 @@ class Repairer:
             yield from finder.in_folder(path)
         for path in self._archives:
             yield from finder.in_archive(path)
+        for path in self._folders:
+            yield from finder.in_records_of(path)
 
     def _add_waiting(self, blob: Blob, path: str) -> None:
         self._waiting.append((blob, path))

@@ -33,7 +33,7 @@ def test_a_lost_folder_hides_the_impact_until_it_is_repaired(
     report = report_of(local.verify().damaged, FILE)
     assert (report.impact_hidden, report.turns.get(run.id)) == (True, turns_shown)
     assert report.projects[0].hidden_by == [ref.digest for ref in folders]
-    assert "Other damage hides" in report.next_step
+    assert "Other damage may hide" in report.next_step
     assert not report_of(local.corruption_reports(), folders[-1]).impact_hidden
     said = cli("damage", status=1).stdout
     assert f"this affects: {folders[0].digest[:19]}" in said and "nothing" not in said

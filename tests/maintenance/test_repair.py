@@ -126,6 +126,19 @@ def test_one_command_repairs_all_the_records_behind_the_one_that_a_read_met(cli,
     assert local.verify(everything=True).faults == 0
 
 
+def test_a_workspace_rebuilds_the_records_of_its_folders(local, data_dir, work):
+    root = local.snapshot(write_files(work, {"results/fit.csv": "1,2", "results/deep/notes": "text"}))
+    for ref in (root, local.snapshot(work / "results"), ref_of(b"1,2")):
+        object_path(data_dir, ref).unlink()
+    os.mkfifo(work / "pipe")
+    done = local.repair(work)
+    assert (len(done.repaired), len(done.damaged)) == (1, 2)
+    assert [item.path for item in done.skipped if "pipe is a FIFO" in item.reason] == [str(work)]
+    (work / "pipe").unlink()
+    assert {item.source for item in local.repair(work).repaired} == {str(work), str(work / "results")}
+    assert local.verify().faults == 0
+
+
 @pytest.mark.local_files
 def test_after_a_verify_only_the_wanted_files_are_read(cli, local, data_dir, work, tmp_path, monkeypatch):
     from sciencediscovery.exchange import copies
@@ -272,8 +285,8 @@ def test_the_reports_page_takes_a_good_copy_from_an_operator(visit, local, data_
         logged_in("operator"),
         logged_in("maintainer"),
     )
-    assert url in visit("/admin/maintenance/damage/", client=operator)
-    assert url not in visit("/admin/maintenance/damage/", client=maintainer)
+    for page in ("/admin/maintenance/damage/", f"/admin/maintenance/damage/{report.id}/"):
+        assert url in visit(page, client=operator) and url not in visit(page, client=maintainer)
 
     def upload(content, client=operator):
         return client.post(url, {"copy": SimpleUploadedFile("<i>copy", content)}, follow=True)

@@ -61,7 +61,7 @@ class CorruptionReportAdmin(MaintenanceAdmin[CorruptionReport]):
     route = "maintenance/damage/"
     title = "Damage"
 
-    fields = ("digest", "pool", "fault", "detail", "status", "found", "closed")
+    fields = ("digest", "found", "closed")
     list_filter = (ClosedFilter,)
     list_per_page = 20
     search_fields = ("digest", "fault")
@@ -79,6 +79,11 @@ class CorruptionReportAdmin(MaintenanceAdmin[CorruptionReport]):
         assert response.context_data
         response.context_data["damaged"] = impact.describe(response.context_data["cl"].result_list, scope_of(request))
         return response
+
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        [item] = impact.describe([context["original"]], scope_of(request))
+        context |= {"title": "Corruption report", "item": item, "faults_of_bytes": damage.FAULTS_OF_BYTES}
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def get_urls(self) -> list[URLPattern]:
         return [
