@@ -107,7 +107,7 @@ class CorruptionReportAdmin(MaintenanceAdmin[CorruptionReport]):
             except Invalid as error:
                 if error.code != "DIGEST_MISMATCH":
                     raise
-                form.add_error("copy", f"{upload.name} is not a copy of this object. {error}")
+                form.add_error(None, f"{upload.name} is not a copy of this object. {error}")
             else:
                 unused = f"The upload was not needed: the store has {report.digest} intact, or not at all."
                 self.message_user(request, f"Repaired {report.digest}." if is_repaired else unused)
