@@ -18,7 +18,7 @@ PACKAGES = ("sciencediscovery", "cas", "versioning", "artifacts")
 
 
 def from_git_url(folder):
-    """This Python with the pip that it ships, and the requirement that the docs give."""
+    """The tests' own Python with the pip that it ships, and the requirement that the docs give."""
     clone = folder / "clone"
     for package in PACKAGES:
         shutil.copytree(ROOT / package, clone / package, ignore=shutil.ignore_patterns("__pycache__"))
