@@ -9,6 +9,8 @@ from django.db.backends.postgresql import base, operations, schema
 
 from cas.errors import Invalid
 
+_OLDEST = 14  # That Django supports.
+
 # With the keepalives, PostgreSQL notices when one of our machines has died, and frees its locks.
 # The last statement makes sure that a commit is on disk before we acknowledge it.
 _SESSION_SETTINGS = """
@@ -50,6 +52,11 @@ class DatabaseWrapper(base.DatabaseWrapper):
     }
 
     def init_connection_state(self) -> None:
+        # Django checks this too, but only for a process's first connection, and with an error that has no code.
+        found = self.connection.info.server_version // 10_000
+        if found < _OLDEST:
+            self.close()
+            raise Invalid("POSTGRES_TOO_OLD", f"The database is PostgreSQL {found}. Upgrade it to {_OLDEST} or later.")
         super().init_connection_state()
         encoding = self.connection.info.parameter_status("server_encoding")
         if encoding != "UTF8":
