@@ -49,6 +49,9 @@ class BlobStore(ObjectSource, Protocol):
     def batch(self) -> AbstractContextManager[Batch]:
         """Whatever is not published when the block ends is thrown away."""
 
+    def store_id(self) -> str | None:
+        """The id that `claim` gave it, if any. This creates nothing."""
+
     def claim(self, store_id: str) -> str:
         """Give the store this id unless it has one, and return the id that it has."""
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from cas.errors import Conflict, Invalid
+from cas.errors import Conflict, Invalid, NotFound
 from cas.local.store import LocalStore
 
 DEFAULT_PROJECT = "default"
@@ -42,6 +42,11 @@ def data_directory(given: str | os.PathLike[str] | None = None) -> Path:
     import platformdirs
 
     return platformdirs.user_data_path("sciencediscovery")
+
+
+def no_store(data_dir: Path) -> NotFound:
+    advice = "Check the path, and that its disk is mounted. Recording a run or `sciencediscovery serve` creates one."
+    return NotFound("STORE_NOT_FOUND", f"{data_dir} holds no store. {advice}")
 
 
 def is_shared() -> bool:

@@ -6,20 +6,20 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from cas.local.store import LocalStore
+from cas.local.layout import LocalLayout
 from cas.references import POOLS, Ref, make_ref
 from cas.system.durability import sync, sync_directory, write_all
 
 _is_hash = re.compile(r"[0-9a-f]{64}").fullmatch
 
 
-def pool_files(store: LocalStore) -> Iterator[Ref]:
+def pool_files(store: LocalLayout) -> Iterator[Ref]:
     """A reference for each file in both pools, made from its name and size. The bytes are not checked."""
     for pool in POOLS:
         yield from _files(store.folders[pool], pool)
 
 
-def legacy_files(store: LocalStore) -> Iterator[Ref]:
+def legacy_files(store: LocalLayout) -> Iterator[Ref]:
     """Like `pool_files`, for the original system's older layout, which had no pools. All count as `agent-state`."""
     for folder in sorted(store.data_dir.glob("cas/sha256/[0-9a-f][0-9a-f]/")):
         yield from (ref for ref in _files(folder, "agent-state") if ref.hex.startswith(folder.name))

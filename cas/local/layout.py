@@ -27,6 +27,8 @@ class LocalLayout:
         self.root = self.data_dir / "versioning"
         # A collector locks this folder while it waits for the sweep lock, which holds up new writers.
         self.gate = f"{self.root}/sweep-gate"
+        # This file holds the id of the last of the original system's history rows that a finished adoption saw.
+        self.watermark = self.root / "adopted-up-to"
         self.folders: dict[str, str] = {pool: f"{self.root}/{pool}/blobs/sha256" for pool in POOLS}
 
     def __reduce__(self) -> tuple[Any, ...]:

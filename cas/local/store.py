@@ -29,6 +29,12 @@ class LocalStore(LocalLayout):
     def batch(self) -> "closing[LocalBatch]":
         return closing(LocalBatch(self, self._staging))
 
+    def store_id(self) -> str | None:
+        try:
+            return (self.root / "store-id").read_text(errors="replace")
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
     def claim(self, store_id: str) -> str:
         self.create()
         return write_once(self.root / "store-id", store_id.encode()).decode()

@@ -28,15 +28,18 @@ class S3Store(S3Reader):
             raise
         batch.close(None)
 
-    def claim(self, store_id: str) -> str:
+    def store_id(self) -> str | None:
         try:
             return b"".join(self.bucket.get(_STORE_ID_KEY)).decode(errors="replace")
         except NoSuchKey:
-            if tables.objects().exists():
-                message = (
-                    f"The database has objects, but {self.bucket.url()} holds no store. Check its name and prefix."
-                )
-                raise Conflict("STORE_MISMATCH", message) from None
+            return None
+
+    def claim(self, store_id: str) -> str:
+        if (found := self.store_id()) is not None:
+            return found
+        if tables.objects().exists():
+            message = f"The database has objects, but {self.bucket.url()} holds no store. Check its name and prefix."
+            raise Conflict("STORE_MISMATCH", message)
         self.bucket.put_unless_there(_STORE_ID_KEY, store_id.encode())
         return self.claim(store_id)  # Read it back: another store may have written first.
 

@@ -9,7 +9,7 @@ import sys
 import tempfile
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -17,7 +17,7 @@ _KERNEL_VERSION = [int(number) for number in re.findall(r"\d+", os.uname().relea
 # Before Linux 5.8, `syncfs` does not report a failed write.
 CAN_SYNC_FILESYSTEM = sys.platform == "linux" and _KERNEL_VERSION >= [5, 8]
 _SYNC_FILE_RANGE_WRITE = 2
-# How macOS's filesystems, such as SMB shares, say that they have no drive to flush.
+# How a filesystem, such as an SMB share, says that it has no drive to flush or cannot sync a directory.
 _CANNOT_FLUSH = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
 LARGE = 16 << 20  # A longer file is dropped from the page cache in steps of this size, as it streams.
 
@@ -64,6 +64,9 @@ def sync_directory(path: str | Path) -> None:
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         sync(fd)
+    except OSError as error:
+        if error.errno not in _CANNOT_FLUSH:
+            raise
     finally:
         os.close(fd)
 
@@ -116,12 +119,21 @@ def write_once(path: Path, content: bytes) -> bytes:
     return path.read_bytes()
 
 
-@contextmanager
-def locked(path: str | Path, *, shared: bool = False) -> Iterator[int]:
+def locked(path: str | Path, *, shared: bool = False) -> AbstractContextManager[int]:
     """Hold the `flock` of a file or directory that exists. A crash frees it."""
-    fd = os.open(path, os.O_RDONLY)
+    return _flocked(path, os.O_RDONLY, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+
+
+def locked_file(path: str | Path) -> AbstractContextManager[int]:
+    """Hold the exclusive `flock` of a file, creating it if need be. NFS grants that only to a writer of the file."""
+    return _flocked(path, os.O_RDWR | os.O_CREAT, fcntl.LOCK_EX)
+
+
+@contextmanager
+def _flocked(path: str | Path, flags: int, operation: int) -> Iterator[int]:
+    fd = os.open(path, flags, 0o600)
     try:
-        fcntl.flock(fd, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+        fcntl.flock(fd, operation)
         yield fd
     finally:
         # Closing is not enough: a child forked in the meantime has the same open file.

@@ -8,9 +8,9 @@ import click
 
 from sciencediscovery.cli.base import (
     Command,
-    data_dir,
     data_dir_option,
     json_option,
+    local_data_dir,
     location,
     main,
     print_json,
@@ -25,19 +25,19 @@ if TYPE_CHECKING:
 _ROLES = click.Choice(["reader", "writer", "maintainer"], case_sensitive=False)
 
 
-def on_store(command: Command) -> Command:
+def on_store(command: Command, *, create: bool = False) -> Command:
     @data_dir_option
     @json_option
     @functools.wraps(command)
     def connected(**arguments: Any) -> Any:
-        from sciencediscovery import config
         from sciencediscovery.store.opening import Store
 
-        if location().url or (config.setting("URL") and not (location().data_dir or config.setting("DATA_DIR"))):
-            raise click.UsageError("This verb does not go over REST. Run it on the server's machine, with --data-dir.")
-        return Store(data_dir()).run(lambda: command(**arguments))
+        return Store(local_data_dir(), create=create).run(lambda: command(**arguments))
 
     return connected
+
+
+on_store_creating_it = functools.partial(on_store, create=True)
 
 
 def _chosen_project() -> "Project":
@@ -54,7 +54,7 @@ def project() -> None:
 
 @project.command("create")
 @click.argument("name")
-@on_store
+@on_store_creating_it
 def create_project(name: str, as_json: bool) -> None:
     """Create a project."""
     from sciencediscovery.access import accounts
@@ -83,7 +83,7 @@ def token() -> None:
 @click.option("--operator", is_flag=True, help="For store-wide jobs, rather than for a project.")
 @click.option("--name", default="", help="What it is for.")
 @click.option("--days", type=click.IntRange(1, 36_500), help="Let it expire.")
-@on_store
+@on_store_creating_it
 def create_token(role: str | None, operator: bool, name: str, days: int | None, as_json: bool) -> None:
     """Create a token and print it. It cannot be shown again."""
     from sciencediscovery.access import accounts
@@ -131,7 +131,7 @@ def user() -> None:
 @click.argument("name")
 @click.option("--admin", is_flag=True, help="With every right, in every project.")
 @click.option("--operator", is_flag=True, help="May run store-wide jobs.")
-@on_store
+@on_store_creating_it
 def create_user(name: str, admin: bool, operator: bool, as_json: bool) -> None:
     """Create a user, and print a generated password."""
     from sciencediscovery.access import accounts

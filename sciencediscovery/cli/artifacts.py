@@ -13,6 +13,7 @@ from sciencediscovery.cli.base import (
     report,
     say,
     with_project,
+    with_project_creating_store,
     working,
 )
 
@@ -58,7 +59,7 @@ def _chip(text: str) -> dict[str, str]:
 @click.option("--reference", "references", multiple=True, type=_chip, metavar="LABEL=KIND:ID", help="A reference chip.")
 @session_option
 @json_option
-@with_project
+@with_project_creating_store
 def declare(project: "Project", paths: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Publish files of a workspace. Of several, each succeeds or fails alone."""
     paths = tuple(path.removeprefix("./") for path in paths)  # As a shell completes them, and `find` prints them.
@@ -222,7 +223,7 @@ def verify_bundle(path: str, as_json: bool) -> None:
 @bundle.command("import")
 @click.argument("path", type=click.Path(exists=True, dir_okay=False))
 @json_option
-@with_project
+@with_project_creating_store
 def import_bundle(project: "Project", path: str, as_json: bool) -> None:
     """Add all of a bundle's versions, or none."""
     with working(f"Importing {path}"):

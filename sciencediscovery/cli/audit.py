@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from sciencediscovery.cli.artifacts import input_option, session_option, workspace_option
-from sciencediscovery.cli.base import json_option, location, main, print_json, print_table, report, say, with_project
+from sciencediscovery.cli.base import (
+    json_option,
+    location,
+    main,
+    print_json,
+    print_table,
+    report,
+    say,
+    with_project,
+    with_project_creating_store,
+)
 
 if TYPE_CHECKING:
     from sciencediscovery.sdk.project import Project
@@ -22,7 +32,7 @@ if TYPE_CHECKING:
 @click.option("--exclude", multiple=True, metavar="PATTERN", help="Ignore changes to what this pattern matches.")
 @click.option("--timeout", type=click.FloatRange(0, min_open=True), metavar="SECONDS", help="Then stop the command.")
 @click.option("--json", "as_json", is_flag=True, help="Print the record as JSON, in place of the command's output.")
-@with_project
+@with_project_creating_store
 def execute(project: "Project", command: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Run a command in a workspace, and record its code, output, environment and the files that it changes.
 
@@ -91,7 +101,7 @@ def show_record(project: "Project", record_id: str) -> None:
 @click.option("--run", metavar="ID", help="The run that it belongs to.")
 @click.option("--turn", type=int, help="The turn of that run.")
 @json_option
-@with_project
+@with_project_creating_store
 def add_record(project: "Project", kind: str, fields: Any, files: Any, as_json: bool, **place: Any) -> None:
     """Add an audit record. FIELDS is a file with a JSON object, or '-' for standard input."""
     from versioning.records import jsontext

@@ -69,18 +69,31 @@ def data_dir() -> "Path":
     return config.data_directory(location().data_dir)
 
 
-def with_project(command: Command) -> Command:
+def local_data_dir() -> "Path":
+    """The data directory, for a verb that cannot use a server."""
+    from sciencediscovery import config
+
+    if location().url or (config.setting("URL") and not (location().data_dir or config.setting("DATA_DIR"))):
+        raise click.UsageError("This verb does not go over REST. Run it on the server's machine, with --data-dir.")
+    return data_dir()
+
+
+def with_project(command: Command, *, create: bool = False) -> Command:
     """Give a client verb its project, over REST or from the data directory, as its first argument."""
 
     @location_options
     @functools.wraps(command)
     def connected(**arguments: Any) -> Any:
-        return command(connect(), **arguments)
+        return command(connect(create=create), **arguments)
 
     return connected
 
 
-def connect() -> "Project":
+# Only a verb that brings something new may create a store. For any other, that would hide a wrong or unmounted path.
+with_project_creating_store = functools.partial(with_project, create=True)
+
+
+def connect(*, create: bool = False) -> "Project":
     from sciencediscovery import config
     from sciencediscovery.sdk import project
 
@@ -88,7 +101,7 @@ def connect() -> "Project":
     url = where.url or (None if where.data_dir else config.setting("URL"))
     if url and "://" not in url:
         raise click.UsageError(f"The URL must start with http:// or https://, as in http://{url}")
-    return project.connect(url or data_dir(), token=where.token, project=where.project)
+    return project.connect(url or data_dir(), token=where.token, project=where.project, create=create)
 
 
 def say(text: str = "", *, err: bool = False) -> None:

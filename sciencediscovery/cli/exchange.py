@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sciencediscovery.cli.base import json_option, main, report, say, with_project, working
+from sciencediscovery.cli.base import json_option, main, report, say, with_project, with_project_creating_store, working
 from sciencediscovery.cli.runs import resolve_run
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def export(project: "Project", run: str, destination: str, as_json: bool, **opti
 @click.option("--tag", help="Which manifest to import, if an OCI layout has several.")
 @click.option("--agent", help="The agent's name, for transcripts that give none.")
 @json_option
-@with_project
+@with_project_creating_store
 def import_(project: "Project", path: str, as_json: bool, **options: Any) -> None:
     """Import an OCI layout (folder or tar), or ATIF, OpenAI or Anthropic transcripts. Prints each run's id."""
     with working(f"Importing {path}") as progress:

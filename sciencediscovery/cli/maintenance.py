@@ -39,22 +39,20 @@ def verify(
     project: "Project", quick: bool, run: str | None, artifact: str | None, no_wait: bool, as_json: bool
 ) -> None:
     """Re-hash the store, and say what any damage affects. With a project, given or the token's, only that project."""
-    from cas.errors import NotFound
     from sciencediscovery import config
 
-    # A mistyped or unmounted backup must not pass as an empty store with no damage.
-    if location().data_dir and project.data_dir and not (project.data_dir.exists() or config.is_shared()):
-        raise NotFound("STORE_NOT_FOUND", f"{project.data_dir} does not exist, so there is nothing to verify.")
     everything = run is None and artifact is None and not (location().project or config.setting("PROJECT"))
     what: dict[str, Any] = {"run": run, "artifact": artifact, "everything": everything, "quick": quick}
     if no_wait:
         _print_job(project.start_verify(**what), as_json=as_json)
         return
-    with _progress("Verifying") as update:
-        found = project.verify(**what, on_progress=update)
+    with _progress("Verifying") as update, _sparing_copies(project) as opened:
+        found = opened.verify(**what, on_progress=update)
     ending = f"{found.faults:,} damaged" if found.faults else "no damage"
-    if found.faults > len(found.damaged):
+    if found.faults > len(found.damaged) and opened is project:
         ending += ". `sciencediscovery damage` lists them all"
+    if found.faults and opened is not project:
+        ending += ". No report was filed in this copy. To mend a backup, delete those files and back up again"
     report(found, _explain(found.damaged) + f"Checked {found.checked:,} objects: {ending}.", as_json=as_json)
     sys.exit(1 if found.faults else 0)
 
@@ -192,6 +190,22 @@ def storage(project: "Project", as_json: bool) -> None:
         ("PROJECT", "POOL", "OBJECTS", "BYTES"),
         ((name, pool.pool, f"{pool.objects:,}", f"{pool.bytes:,}") for name, pools in rows for pool in pools),
     )
+
+
+@contextmanager
+def _sparing_copies(project: "Project") -> Iterator["Project"]:
+    """The project itself, or its stand-in if it is in a backup or on a read-only disk."""
+    from sciencediscovery import config
+    from sciencediscovery.sdk.project import connect as connect_to
+
+    if project.data_dir and not config.is_shared():
+        from sciencediscovery.maintenance.backup.stand_in import must_stay_unchanged, stand_in
+
+        if must_stay_unchanged(project.data_dir):
+            with stand_in(project.data_dir) as folder:
+                yield connect_to(folder, project=location().project, create=False)
+            return
+    yield project
 
 
 @contextmanager

@@ -17,7 +17,7 @@ def move(as_json: bool) -> None:
     import tempfile
     from pathlib import Path
 
-    from cas.errors import Invalid, NotFound
+    from cas.errors import Invalid
     from sciencediscovery import config
     from sciencediscovery.store.opening import Store
 
@@ -26,7 +26,7 @@ def move(as_json: bool) -> None:
             "INVALID_SETTING", "Set SCIENCEDISCOVERY_DATABASE_URL and SCIENCEDISCOVERY_S3_URL to the new place."
         )
     if not (data_dir() / "versioning" / "store-id").exists():
-        raise NotFound("STORE_NOT_FOUND", f"{data_dir()} holds no store. Give a data directory with --data-dir.")
+        raise config.no_store(data_dir())
     with tempfile.TemporaryDirectory() as scratch, working("Moving") as progress:
         store = Store(Path(scratch), prepared=False)
         from sciencediscovery.store import moving  # models need Django set up

@@ -6,7 +6,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from sciencediscovery.cli.base import json_option, main, print_json, print_table, report, with_project, working
+from sciencediscovery.cli.base import (
+    json_option,
+    main,
+    print_json,
+    print_table,
+    report,
+    with_project,
+    with_project_creating_store,
+    working,
+)
 
 if TYPE_CHECKING:
     from sciencediscovery.sdk.project import Project
@@ -18,7 +27,7 @@ if TYPE_CHECKING:
     "--pool", type=click.Choice(["agent-state", "data"], case_sensitive=False), default="agent-state", show_default=True
 )
 @json_option
-@with_project
+@with_project_creating_store
 def put(project: "Project", file: str, pool: Any, as_json: bool) -> None:
     """Store a file, or standard input for '-'. It stays until `unpin`."""
     import tempfile
@@ -67,7 +76,7 @@ def unpin(project: "Project", target: str, as_json: bool) -> None:
     "--trust-stat", is_flag=True, help="Do not read a file again while its size, times and inode are unchanged."
 )
 @json_option
-@with_project
+@with_project_creating_store
 def snapshot(project: "Project", directory: str, exclude: tuple[str, ...], trust_stat: bool, as_json: bool) -> None:
     """Store a directory, and print its tree's digest."""
     with working(f"Storing {directory}"):

@@ -65,7 +65,7 @@ def worker(verify_every: float, gc_every: float, supervised: bool) -> None:
     parent = os.getppid() if supervised else None
     from sciencediscovery.store.opening import Store
 
-    store = Store(data_dir())
+    store = Store(data_dir(), create=False)
     from sciencediscovery.server.worker import work
 
     work(store, schedule={"verify": verify_every, "gc": gc_every}, parent=parent)

@@ -13,7 +13,7 @@ from cas import damage, jobs
 from cas.local.store import LocalStore
 from cas.models import Job, Project
 from cas.objects import current_store
-from sciencediscovery.maintenance import backup
+from sciencediscovery.maintenance.backup.marker import NAME as BACKUP_MARKER
 from sciencediscovery.maintenance.scope import Scope
 
 
@@ -88,6 +88,6 @@ def _completed() -> QuerySet[Job]:
     found = _full().filter(status=Job.Status.SUCCEEDED, started_at__isnull=False)
     store = current_store()
     # A backup's database comes with the jobs of its source, which checked the source's files and not these.
-    if isinstance(store, LocalStore) and (marker := store.data_dir / backup.MARKER).exists():
+    if isinstance(store, LocalStore) and (marker := store.data_dir / BACKUP_MARKER).exists():
         return found.filter(started_at__gt=datetime.fromtimestamp(marker.stat().st_mtime, UTC))
     return found

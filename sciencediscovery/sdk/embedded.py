@@ -10,7 +10,7 @@ import msgspec
 from cas.blobs import Blob
 from cas.references import Ref
 from sciencediscovery import name_clashes
-from sciencediscovery.protocol import Operation, Result, Role, parse
+from sciencediscovery.protocol import Operation, Result, Role, parse, subject_of
 
 if TYPE_CHECKING:
     from sciencediscovery.store.opening import Store
@@ -22,16 +22,20 @@ T = TypeVar("T")
 class EmbeddedBackend:
     """Calls the handlers in this process. Whoever can open the directory has every role.
 
-    Django is started, and the directory created if need be, on first use.
+    Django is started on first use. With `create`, so is a new store, unless that use is to verify or maintain one.
     """
 
-    def __init__(self, data_dir: Path, project: str) -> None:
+    def __init__(self, data_dir: Path, project: str, *, create: bool) -> None:
         self._data_dir = data_dir
+        self._create = create
+        self._store: Store | None = None
         self.project = project
 
     def call(self, operation: Operation[Result], blobs: Iterable[Blob] = ()) -> Result:
         # Validated as the server would, so that both backends refuse the same things.
         valid = parse(type(operation), msgspec.structs.asdict(operation))
+        if subject_of(type(operation)) == "maintenance":
+            self._open(create=False)
         return self.run(lambda caller: caller.call(valid, blobs))
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
@@ -50,12 +54,17 @@ class EmbeddedBackend:
     def run(self, work: Callable[["Caller"], T]) -> T:
         return self.store.run(lambda: work(self._caller))
 
-    @cached_property
+    @property
     def store(self) -> "Store":
-        name_clashes.require("artifacts")
-        from sciencediscovery.store.opening import Store
+        return self._open(create=self._create)
 
-        return Store(self._data_dir)
+    def _open(self, *, create: bool) -> "Store":
+        if self._store is None:
+            name_clashes.require("artifacts")
+            from sciencediscovery.store.opening import Store
+
+            self._store = Store(self._data_dir, create=create)
+        return self._store
 
     @cached_property
     def _caller(self) -> "Caller":

@@ -23,11 +23,13 @@ def connect(
     token: str | None = None,
     project: str | None = None,
     retry_seconds: float = 60,
+    create: bool = True,
 ) -> Project:
     """Open a project. `location` is a server's URL, or the path of a data directory.
 
     If you leave out `location`, `token` or `project`, it comes from the `SCIENCEDISCOVERY_*` environment variables.
     A request that a server does not answer is retried for `retry_seconds`.
+    A data directory that holds no store gets one on first use. With `create=False`, that is `STORE_NOT_FOUND`.
     """
     location = location or config.setting("URL")
     token = (token or config.setting("TOKEN") or "").strip()
@@ -41,5 +43,5 @@ def connect(
         connected.backend = RemoteBackend(location, token, name, retry_seconds)
     else:
         connected.data_dir = config.data_directory(location)
-        connected.backend = EmbeddedBackend(connected.data_dir, name or config.DEFAULT_PROJECT)
+        connected.backend = EmbeddedBackend(connected.data_dir, name or config.DEFAULT_PROJECT, create=create)
     return connected

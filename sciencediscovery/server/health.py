@@ -7,10 +7,11 @@ from django.utils.deprecation import MiddlewareMixin
 
 from cas.db import space
 from cas.db.connections import current_store
-from cas.db.errors import store_errors
+from cas.db.errors import RESTORE_ADVICE, as_our_error, store_errors
 from cas.errors import Error, NoSpace, Unauthenticated
 from cas.models import Installation
 from sciencediscovery.access import rights
+from sciencediscovery.maintenance.verify.database_checks import refuse_known_damage
 from sciencediscovery.protocol import Role
 from sciencediscovery.server.metrics import CONTENT_TYPE, exposition
 from sciencediscovery.web.rest.base import json_response, problem
@@ -21,11 +22,13 @@ def healthz(request: HttpRequest) -> HttpResponse:
         with store_errors():
             Installation.objects.get()
             current_store().ping()
+            refuse_known_damage()
             space.check_room()
     except NoSpace as error:
         return problem(error, 503)
     except Error as error:
-        return problem(Error(error.code, "The store is not available."), 503)
+        advice = f" {RESTORE_ADVICE}" if error.code == "DATABASE_DAMAGED" else ""
+        return problem(Error(error.code, f"The store is not available.{advice}"), 503)
     return json_response({"status": "ok"})
 
 
@@ -43,9 +46,12 @@ def metrics(request: HttpRequest) -> HttpResponse:
 
 
 class DatabaseOutageMiddleware(MiddlewareMixin):
-    """Answers 503 when the database fails outside our own error handling: in the login view, or in an error page."""
+    """Answers when the database fails outside our own error handling: in the login view, or in an error page."""
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
+        error = exception if isinstance(exception, Error) else as_our_error(exception)
+        if error and error.code == "DATABASE_DAMAGED":
+            return HttpResponse(f"{error}\n", "text/plain", status=500)
         if not isinstance(exception, OperationalError | InterfaceError):
             return None
         return HttpResponse("The database did not answer. Try again in a moment.\n", "text/plain", status=503)

@@ -24,7 +24,7 @@ from cas.jobs import Progress
 from cas.local.store import LocalStore
 from cas.models import Installation, Object, OperatorLogEntry
 from cas.references import make_ref
-from sciencediscovery.maintenance.backup import PROGRESS, database_errors, read_only
+from sciencediscovery.maintenance.backup import database, marker
 from sciencediscovery.maintenance.verify.verifier import Verifier
 from sciencediscovery.store import setup
 
@@ -52,9 +52,9 @@ def move(data_dir: Path, progress: Callable[[str], None]) -> Moved:
     source, report = LocalStore(data_dir), Moved()
     if sql.query("SELECT pg_try_advisory_lock(%s)", _MOVE_LOCK_ID) != [(True,)]:  # The ORM has no advisory locks.
         raise Conflict("MOVE_UNFINISHED", "Another move into this database is running.")
+    database.check_source(source)
     with (
-        database_errors(),
-        closing(read_only(source)) as live,
+        database.reading(source) as live,
         tempfile.NamedTemporaryFile() as file,
         closing(sqlite3.connect(file.name)) as snapshot,
     ):
@@ -62,7 +62,7 @@ def move(data_dir: Path, progress: Callable[[str], None]) -> Moved:
         live.backup(snapshot)
         report.was_moved_before = _prepare_target(snapshot, data_dir)
         # A number that rises with everything that the source records. The move's log entry keeps it as its key.
-        [(recorded,)] = snapshot.execute(PROGRESS)
+        recorded = marker.work_counter(snapshot)
         if report.was_moved_before:
             if not OperatorLogEntry.objects.filter(action="move", key=str(recorded)).exists():
                 message = f"{data_dir} was moved here, and has recorded more since."
@@ -86,9 +86,9 @@ def move(data_dir: Path, progress: Callable[[str], None]) -> Moved:
     return report
 
 
-def _data_version(database: sqlite3.Connection) -> int:
+def _data_version(live: sqlite3.Connection) -> int:
     """A number that changes whenever another connection commits."""
-    [(version,)] = database.execute("PRAGMA data_version")
+    [(version,)] = live.execute("PRAGMA data_version")
     return int(version)
 
 

@@ -37,19 +37,19 @@ _orphans: list[BaseDatabaseWrapper] = []  # Connections, yet to be closed, of st
 
 
 class Store:
-    def __init__(self, data_dir: Path, *, prepared: bool = True) -> None:
-        """Unless `prepared` is false, this creates or migrates the store."""
+    def __init__(self, data_dir: Path, *, create: bool = True, prepared: bool = True) -> None:
+        """Unless `prepared` is false, this migrates the store. If there is none, `create` says whether to make one."""
         self.data_dir = data_dir
         self.idle_connections: list[BaseDatabaseWrapper] = []
         with _pools_lock:
-            _set_up_django()
+            set_up_django()
             _open_stores.add(self)
         self._handler = ConnectionHandler({"default": config.database_settings(data_dir)})
         weakref.finalize(self, _on_store_collected, self.idle_connections)
         from sciencediscovery.store.setup import prepare  # models need Django set up
 
         if prepared:
-            self.run(lambda: prepare(data_dir))
+            self.run(lambda: prepare(data_dir, create=create))
 
     def run(self, work: Callable[[], T]) -> T:
         """Call `work` with this store's database as the default one. Disk and database failures become our errors."""
@@ -90,7 +90,7 @@ class Store:
         return database
 
 
-def _set_up_django() -> None:
+def set_up_django() -> None:
     """Start Django with only the apps that a store needs, unless this process uses the server's settings."""
     if not settings.configured and os.environ.get("DJANGO_SETTINGS_MODULE") != "sciencediscovery.settings":
         settings.configure(

@@ -1,5 +1,6 @@
 """Making the current database and its blob store ready for use. Safe to repeat, and from many processes at once."""
 
+import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,24 +12,27 @@ from django.db.migrations.recorder import MigrationRecorder
 
 from cas.db import sql
 from cas.db.connections import current_store
-from cas.db.errors import store_errors
-from cas.errors import Conflict
+from cas.db.errors import database_damaged, store_errors
+from cas.errors import Conflict, NotFound
 from cas.models import Installation, Project
 from cas.system.durability import locked, make_directory
-from sciencediscovery.config import DEFAULT_PROJECT
+from sciencediscovery.config import DEFAULT_PROJECT, no_store
 from sciencediscovery.store import filesystems
 
 _SETUP_LOCK_ID = int.from_bytes(b"sd-setup")
 
 
 @store_errors()
-def prepare(data_dir: Path) -> None:
+def prepare(data_dir: Path, *, create: bool = True) -> None:
     """Create or migrate the store, and check that its database and its blob store belong together."""
+    if not create:
+        require_store(data_dir)
     prepare_directory(data_dir)
-    refuse_later_release()
+    refuse_later_release(applied_migrations())
     installation = None if needs_migrating() else Installation.objects.first()
     if installation is None:
         with setup_lock(data_dir):
+            refuse_lost_database()
             migrate()
             Project.objects.get_or_create(name=DEFAULT_PROJECT)
             fresh = {"store_id": secrets.token_hex(16), "secret_key": secrets.token_urlsafe(64)}
@@ -36,6 +40,32 @@ def prepare(data_dir: Path) -> None:
     if not installation.secret_key:  # A move copies the key in its last transaction.
         raise Conflict("MOVE_UNFINISHED", "A store is being moved here. Run `sciencediscovery move` to its end.")
     claim_blob_store(installation.store_id)
+
+
+def require_store(data_dir: Path) -> None:
+    """Creates nothing. A store that has lost its database or its objects is there, and gets an error of its own."""
+    if connection.vendor == "sqlite":
+        has_database = os.path.exists(connection.settings_dict["NAME"])
+        if current_store().store_id() or (has_database and _has_installation()):
+            return
+        if has_database:
+            raise NotFound(
+                "STORE_NOT_FOUND", f"{data_dir} holds no store yet. If the original system wrote it, `adopt` it."
+            )
+        raise no_store(data_dir)
+    if not _has_installation() and not current_store().store_id():
+        message = "The database and the bucket hold no store. Check both URLs. `sciencediscovery serve` creates one."
+        raise NotFound("STORE_NOT_FOUND", message)
+
+
+def refuse_lost_database() -> None:
+    """A blob store gets its id after the database does. So if it alone has one, this is no new store."""
+    if current_store().store_id() and not _has_installation():
+        raise database_damaged("it is empty, or is the wrong one, while the objects belong to a store")
+
+
+def _has_installation() -> bool:
+    return Installation._meta.db_table in connection.introspection.table_names() and Installation.objects.exists()
 
 
 def prepare_directory(data_dir: Path) -> None:
@@ -79,9 +109,9 @@ def needs_migrating() -> bool:
     return not _known_migrations() <= applied_migrations()
 
 
-def refuse_later_release() -> None:
+def refuse_later_release(applied: set[tuple[str, str]]) -> None:
     our_apps = {app.label for app in apps.get_app_configs() if not app.name.startswith("django.")}
-    for app, name in sorted(applied_migrations() - _known_migrations()):
+    for app, name in sorted(applied - _known_migrations()):
         if app in our_apps:
             raise Conflict(
                 "STORE_TOO_NEW", f"A later release has written to this store ({app}.{name}). Upgrade ScienceDiscovery."

@@ -97,7 +97,7 @@ def test_a_backup_overwrites_nothing_but_an_unused_backup_of_the_same_store(loca
     back_up(data_dir, tmp_path / "copy")
     with refused("DESTINATION_NOT_EMPTY"):
         back_up(tmp_path / "copy", data_dir)
-    Cli(data_dir=tmp_path / "other")("runs")
+    Cli(data_dir=tmp_path / "other")("put", __file__)
     with refused("STORE_MISMATCH"):
         back_up(tmp_path / "other", tmp_path / "copy")
     own = sd.connect(tmp_path / "copy").put(b"recorded after a failover")

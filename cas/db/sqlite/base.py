@@ -20,6 +20,7 @@ from typing import Any
 
 from django.db.backends.sqlite3 import base
 
+from cas.db.sqlite import integrity
 from cas.db.sqlite.reserve import Reserve, no_room_at_all
 from cas.errors import Invalid
 
@@ -44,18 +45,23 @@ class DatabaseWrapper(base.DatabaseWrapper):
         # may create its folder: if that is missing later, it was moved or its disk was unmounted.
         if self.settings_dict.pop("CREATE_FOLDER", False) and not os.path.isdir(os.path.dirname(path)):
             self.settings_dict["STORE"].create()
+        if self.settings_dict["STORE"].store_id():
+            integrity.require_file(path)
         self._lock_fd = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
-        with self._write_lock():
-            # We create the file so that only its owner can read it. We must not open one that exists:
-            # closing any descriptor of it would drop the POSIX locks that SQLite holds for this process.
-            if not os.path.exists(path):
-                os.close(os.open(path, os.O_CREAT, 0o600))
-            try:
+        try:
+            with self._write_lock():
+                # We create the file so that only its owner can read it. We must not open one that exists:
+                # closing any descriptor of it would drop the POSIX locks that SQLite holds for this process.
+                if not os.path.exists(path):
+                    os.close(os.open(path, os.O_CREAT, 0o600))
                 connection: sqlite3.Connection = super().get_new_connection(conn_params)
-            except sqlite3.OperationalError as error:
-                if self.reserve.is_spent():  # SQLite calls it an I/O error when its shared memory does not fit.
-                    raise no_room_at_all() from error
-                raise
+        except BaseException as error:  # With a damaged database, a server comes here on every request.
+            os.close(self._lock_fd)
+            self._lock_fd = None
+            # SQLite calls it an I/O error when its shared memory does not fit.
+            if isinstance(error, sqlite3.OperationalError) and self.reserve.is_spent():
+                raise no_room_at_all() from error
+            raise
         return connection
 
     def _lock_writes(

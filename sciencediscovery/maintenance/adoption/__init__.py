@@ -11,7 +11,7 @@ from cas.local.store import LocalStore
 from cas.models import Project
 from cas.system.durability import locked
 from sciencediscovery.maintenance.adoption.objects import ObjectAdopter
-from sciencediscovery.maintenance.adoption.original import WATERMARK, OriginalStore
+from sciencediscovery.maintenance.adoption.original import OriginalStore
 from sciencediscovery.maintenance.adoption.report import Adopted
 from sciencediscovery.maintenance.adoption.runs import index_runs
 
@@ -37,6 +37,6 @@ def adopt(project: Project, data_dir: Path, progress: Callable[[str], None] = la
         adopter.pin_unreached()
         adopter.pin_legacy()
         index_runs(project, original, report, progress)
-        replace_file(store.root / WATERMARK, str(max(last, original.adopted_up_to)).encode())
+        replace_file(store.watermark, str(max(last, original.adopted_up_to)).encode())
     report.not_read = sorted(set(os.listdir(data_dir)) - {"versioning", "cas"})
     return report

@@ -15,10 +15,6 @@ from cas.local.store import LocalStore
 from cas.references import Ref, StateRef
 from sciencediscovery.maintenance.adoption.report import Adopted, Fault
 
-# This file holds the id of the last history row that a finished adoption saw. If we have no entry for a row up to that
-# id, a user has deleted its ref, and it must not be adopted again.
-WATERMARK = "adopted-up-to"
-
 _HISTORY = "SELECT id, name, target, row_number() OVER (PARTITION BY name, target ORDER BY id) FROM history_refs"
 _WITHOUT_HISTORY = """
 SELECT 1, name, target, 1 FROM live_refs live
@@ -45,8 +41,8 @@ def awaits_adoption() -> bool:
 
 
 def _adopted_up_to(store: LocalStore) -> int:
-    watermark = store.root / WATERMARK
-    return int(watermark.read_text()) if watermark.exists() else 0
+    """If we have no entry for a history row up to this id, a user has deleted its ref. It is not adopted again."""
+    return int(store.watermark.read_text()) if store.watermark.exists() else 0
 
 
 class OriginalStore:

@@ -22,6 +22,7 @@ from cas.models import CorruptionReport, Holding, Object, Project
 from cas.objects import current_store
 from cas.stores import Stored
 from cas.system import parallel, workers
+from sciencediscovery.maintenance.verify.database_checks import check_database
 from sciencediscovery.maintenance.verify.object_checks import Findings, Need, Task, check
 
 _PAGE = 4_000
@@ -67,6 +68,8 @@ class Verifier:
         self._recent = defaultdict[int, set[Need]](set)
 
     def store(self) -> QuerySet[CorruptionReport]:
+        """The database comes first: if it is damaged, we can neither trust its list of objects nor file reports."""
+        check_database(self._progress, quick=self._quick)
         self._scan(Object.objects.all(), self._objects)
         return self._close_healed(damage.unresolved())
 

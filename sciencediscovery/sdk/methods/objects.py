@@ -54,7 +54,9 @@ class Objects(ProjectConnection):
         """Whether the project holds the object, and its bytes are intact."""
         try:
             self.backend.call(ops.CheckObject(self.resolve(target)))
-        except (NotFound, Damaged):
+        except (NotFound, Damaged) as error:
+            if error.code in ("STORE_NOT_FOUND", "DATABASE_DAMAGED"):  # Neither says anything of the object.
+                raise
             return False
         return True
 

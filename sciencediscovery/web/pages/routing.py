@@ -109,7 +109,7 @@ def error_page(request: HttpRequest, caller: Caller | None, error: Error) -> Htt
     title = problem["title"].capitalize()
     if isinstance(error, Damaged):
         logger.error("%s", error)
-        title = "Damaged object"
+        title = "Damaged database" if error.code == "DATABASE_DAMAGED" else "Damaged object"
     response = show(request, caller, "browser/error.html", title, error=error)
     response.status_code = problem["status"]
     response.content = without_tokens(response.text)  # The message may quote a token that was pasted into the URL.
