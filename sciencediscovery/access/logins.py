@@ -1,6 +1,7 @@
 """Hooks for django-axes, which counts failed logins by account and address. The server's settings point here."""
 
 import ipaddress
+from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
@@ -27,18 +28,23 @@ def account(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
 def address(request: HttpRequest) -> str:
     """The client's address. Behind the TLS proxy, only the last forwarded one counts: a client can forge the rest."""
     forwarded = request.headers.get("X-Forwarded-For", "") if settings.SECURE_PROXY_SSL_HEADER else ""
-    for text in (forwarded.rpartition(",")[2].strip(), request.META.get("REMOTE_ADDR", "")):
-        try:
-            found = ipaddress.ip_address(text)
-        except ValueError:
-            continue
-        if isinstance(found, ipaddress.IPv4Address):
-            return str(found)
-        if found.ipv4_mapped:
-            return str(found.ipv4_mapped)
-        # One host may have a whole /64 network, so all its addresses count as one.
-        return str(ipaddress.IPv6Network((int(found), 64), strict=False).network_address)
-    return "::"
+    found = _parse_address(forwarded.rpartition(",")[2]) or _parse_address(request.META.get("REMOTE_ADDR", ""))
+    if found is None:
+        return "::"
+    if isinstance(found, ipaddress.IPv4Address):
+        return str(found)
+    if found.ipv4_mapped:
+        return str(found.ipv4_mapped)
+    # One host may have a whole /64 network, so all its addresses count as one.
+    return str(ipaddress.IPv6Network((int(found), 64), strict=False).network_address)
+
+
+def _parse_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    """Some proxies add the client's port, as in `192.0.2.1:4711` and `[2001:db8::1]:4711`. It is dropped."""
+    for host in (text.strip(), text.strip().rpartition(":")[0]):
+        with suppress(ValueError):
+            return ipaddress.ip_address(host.removeprefix("[").removesuffix("]"))
+    return None
 
 
 def locked_out(request: HttpRequest, *_context: Any) -> HttpResponse:

@@ -113,3 +113,45 @@ def test_a_token_in_the_wrong_place_reaches_no_log_answer_row_or_object(data_dir
         assert not re.search("sdt_.{8}_[0-9a-f]{60}", seen) and key not in seen
     files = [path for path in data_dir.rglob("*") if path.is_file()]
     assert [path for path in files if re.search(b"sdt_.{8}_[0-9a-f]{60}", path.read_bytes())] == []
+
+
+@pytest.mark.parametrize(
+    ("forwarded", "expected"),
+    [
+        ("192.0.2.1:4711", "192.0.2.1"),
+        ("198.51.100.7:80,203.0.113.9 ,\t192.0.2.1:65535 ", "192.0.2.1"),
+        ("garbage, [::1, 192.0.2.1", "192.0.2.1"),
+        ("[2001:db8:0:1::5]:4711", "2001:db8:0:1::"),
+        ("[2001:db8:0:1::5]", "2001:db8:0:1::"),
+        ("2001:DB8:0:1::5", "2001:db8:0:1::"),
+        ("2001:db8:0:1::5:50000", "2001:db8:0:1::"),
+        ("2001:db8:0:1:2:3:4:5:443", "2001:db8:0:1::"),
+        ("[fe80::1%eth0]:4711", "fe80::"),
+        ("[::ffff:192.0.2.1]:4711", "192.0.2.1"),
+        ("::ffff:192.0.2.1:4711", "192.0.2.1"),
+        # What the proxy wrote is no address. What stands before it came from the client, so we use the proxy's own.
+        *((f"192.0.2.1,{last}", "127.0.0.9") for last in ("", "unknown", "unix:", ":80", "[]:80", "\xff", "9" * 5_000)),
+    ],
+    ids=lambda text: ascii(text[:40]),
+)
+def test_the_client_is_the_last_forwarded_address_without_its_port(rf, settings, forwarded, expected):
+    from sciencediscovery.access import logins
+
+    request = rf.get("/", headers={"x-forwarded-for": forwarded}, REMOTE_ADDR="127.0.0.9")
+    assert logins.address(request) == "127.0.0.9"
+    settings.SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    assert logins.address(request) == expected
+
+
+@pytest.mark.parametrize(("one", "other"), [("192.0.2.1", "192.0.2.2"), ("[2001:db8:1::1]", "[2001:db8:2::1]")])
+def test_behind_a_proxy_that_adds_ports_a_lock_holds_on_every_port_and_spares_others(accounts, settings, one, other):
+    settings.SECURE_PROXY_SSL_HEADER = ("HTTP_X_FORWARDED_PROTO", "https")
+    password = accounts.create_user("user")
+
+    def attempt(word, forwarded):
+        client = Client(headers={"host": "localhost", "x-forwarded-for": forwarded})
+        return client.post("/admin/login/", {"username": "user", "password": word}).status_code
+
+    for number in range(limits.FAILED_LOGINS):
+        attempt("wrong", f"{other}:1, {one}:{50_000 + number}")
+    assert [attempt(password, client) for client in (f"{one}:1", f"{other}:50000", one)] == [429, 302, 429]
