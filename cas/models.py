@@ -165,7 +165,7 @@ class CorruptionReport(models.Model):
 
 
 class OperatorLogEntry(models.Model):
-    """Who deleted or quarantined what. The project is a name, not a foreign key, so that the entry outlives it."""
+    """Who deleted, quarantined or changed access to what. The project is a name, so that the entry outlives it."""
 
     key = models.CharField(max_length=300, blank=True, db_index=True, help_text="Lets a repeated request be known.")
     action = models.CharField(max_length=30)

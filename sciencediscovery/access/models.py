@@ -31,6 +31,14 @@ class Token(models.Model):
     revoked = models.BooleanField(default=False)
     project = models.ForeignKey(Project, models.CASCADE, null=True, blank=True)
     role = models.CharField(max_length=10, choices=[(role.value, role.value) for role in Role])
+    maker = models.ForeignKey(
+        settings.AUTH_USER_MODEL,
+        models.CASCADE,
+        null=True,
+        blank=True,
+        editable=False,
+        help_text="Who made it in the browser. Not known for a token from the command line or from release 0.1.0.",
+    )
 
     class Meta:
         constraints = (

@@ -100,15 +100,17 @@ def create_token(role: str | None, operator: bool, name: str, days: int | None, 
 @token.command("list")
 @on_store
 def list_tokens(as_json: bool) -> None:
-    """List tokens by their prefixes."""
+    """List tokens by their prefixes. A token's maker is known only if it was made in the browser."""
     from sciencediscovery.access.models import Token
 
-    headings = ("prefix", "name", "project", "role", "expires", "revoked")
-    rows = list(Token.objects.values_list("prefix", "name", "project__name", "role", "expires_at", "revoked"))
+    headings = ("prefix", "name", "project", "role", "expires", "revoked", "maker")
+    columns = ("prefix", "name", "project__name", "role", "expires_at", "revoked", "maker__username")
+    rows = list(Token.objects.order_by("pk").values_list(*columns))
     if as_json:
         print_json([dict(zip(headings, row, strict=True)) for row in rows])
     else:
-        print_table([heading.upper() for heading in headings], ([cell or "-" for cell in row] for row in rows))
+        cells = ([*(cell or "-" for cell in row), maker or "not known"] for *row, maker in rows)
+        print_table([heading.upper() for heading in headings], cells)
 
 
 @token.command("revoke")
@@ -143,17 +145,23 @@ def create_user(name: str, admin: bool, operator: bool, as_json: bool) -> None:
 @user.command("grant")
 @click.argument("name")
 @project_option
-@click.option("--role", type=_ROLES, default="reader", show_default=True)
+@click.option("--role", type=_ROLES, help="[default: reader, or the role that they have]")
 @on_store
-def grant(name: str, role: str, as_json: bool) -> None:
-    """Give a user a role in a project."""
+def grant(name: str, role: str | None, as_json: bool) -> None:
+    """Give a user a role in a project. Lowering it revokes the tokens that they made with a higher one."""
     from sciencediscovery.access import accounts
     from sciencediscovery.protocol import Role
 
-    accounts.set_role(name, chosen := _chosen_project(), Role(role))
-    report(
-        {"user": name, "project": chosen.name, "role": role}, f"{name} is a {role} of {chosen.name}.", as_json=as_json
-    )
+    chosen = _chosen_project()
+    had = accounts.add_member(name, chosen, Role(role or "reader")).role
+    role = role or had
+    revoked = [token.prefix for token in accounts.set_role(name, chosen, Role(role), was=Role(had))]
+    text = f"{name} is a {role} of {chosen.name}."
+    if role != had:
+        text += f" They were a {had}."
+    if revoked:
+        text += f" Tokens that they made are revoked: {', '.join(revoked)}."
+    report({"user": name, "project": chosen.name, "role": role, "revoked_tokens": revoked}, text, as_json=as_json)
 
 
 @user.command("password")

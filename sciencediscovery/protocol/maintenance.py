@@ -258,7 +258,7 @@ class LogEntryInfo(msgspec.Struct):
 
 
 class ListAuditEntries(Listing[LogEntryInfo]):
-    """List deletions and quarantines, newest first. A maintainer sees those of their own project."""
+    """List deletions, quarantines and changes of access, newest first. A maintainer sees their own project's."""
 
     route = "GET /audit-log"
     role = None

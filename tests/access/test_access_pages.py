@@ -8,19 +8,11 @@ from django.contrib import admin
 from django.test import Client
 
 from tests.support.browsing import logged_in, text_of
+from tests.support.forms import link, secret_in
 from tests.support.helpers import chat_turn, refused
 
 ACCESS = "/admin/p/default/access/"
 TOKENS, MEMBERS = "/admin/access/tokens/", "/admin/access/members/"
-
-
-def secret_in(response):
-    assert response.status_code == 200 and "no-store" in response["Cache-Control"]
-    return re.search(r'class="command"><code>([^<]*)<', response.text)[1]
-
-
-def link(html, label):
-    return re.search(f'href="([^"]*)" aria-label="{label}"', html)[1]
 
 
 def test_another_projects_pages_answer_as_those_of_no_project(visit, local):

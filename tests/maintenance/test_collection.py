@@ -65,7 +65,8 @@ def test_two_projects_share_a_blob_and_one_is_deleted(local, cli, data_dir, work
     cli("delete", "project", "other", "--yes")
     assert cli.json("gc")["bytes"] > own.size
     assert (list(stored_files(data_dir)), local.verify(everything=True).damaged) == ([object_path(data_dir, ref)], [])
-    assert [(entry.action, entry.subject) for entry in local.audit_log()] == [("delete project", "other")]
+    logged = [(entry.action, entry.subject) for entry in local.audit_log()]
+    assert logged == [("delete project", "other"), ("create project", "other")]
     with refused("PROJECT_NOT_FOUND"):
         other.put("more")
 
@@ -131,7 +132,7 @@ def test_deleting_over_rest_needs_a_maintainer_and_confirmation_and_is_safe_to_r
         server.connect(project_name, "writer").delete_run(request["id"])
     first, again = (http.post("deletions", json=request | {"confirm": True}) for _ in range(2))
     assert (first.status_code, first.json()) == (200, again.json())
-    assert [entry.subject for entry in remote.audit_log()] == [request["id"]]
+    assert [entry.subject for entry in remote.audit_log() if entry.action != "create token"] == [request["id"]]
 
 
 @pytest.mark.parametrize("ignore_leases", [False, True])

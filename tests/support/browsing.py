@@ -23,11 +23,13 @@ def logged_in(role="admin", project="default"):
 
     from sciencediscovery.access import accounts
 
-    user = User.objects.create(username=f"{role}-{uuid.uuid4().hex[:6]}", is_staff=True, is_superuser=role == "admin")
+    # The rows are written directly, so that the operators' log holds only what the test itself does.
+    user = User(username=f"{role}-{uuid.uuid4().hex[:6]}", is_staff=True, is_superuser=role == "admin")
+    User.objects.bulk_create([user])
     if role == "operator":
         user.user_permissions.add(Permission.objects.get(codename="operate"))
     elif role != "admin":
-        accounts.set_role(user.username, accounts.get_project(project), role)
+        user.membership_set.create(project=accounts.get_project(project), role=role)
     client = Client(headers={"host": "localhost"})
     client.force_login(user)
     return client

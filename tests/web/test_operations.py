@@ -24,7 +24,7 @@ def test_two_structs_cannot_share_a_name_in_the_schema():
 
 def test_the_schema_describes_the_operators_log_as_it_is_sent(server, remote, http):
     remote.delete_run(remote.start_run("a").id)
-    [entry] = http.get(f"{server.url}/api/v1/audit-log").json()["results"]
+    entry, *_earlier = http.get(f"{server.url}/api/v1/audit-log").json()["results"]
     schema = http.get(f"{server.url}/api/schema/", params={"format": "json"}).json()
 
     def resolved(node):

@@ -11,21 +11,22 @@ from django.shortcuts import redirect
 from django.urls import URLPattern
 from django.utils.html import format_html
 
-from cas.errors import Invalid, NotFound
-from cas.models import Project
+from cas.errors import Conflict, Invalid, NotFound
+from cas.models import OperatorLogEntry, Project
 from sciencediscovery.access import accounts
+from sciencediscovery.access.admin.forms import AccessForm, EditForm, actor_of, revoked_note
 from sciencediscovery.access.admin.section import AccessAdmin, maintained_by
-from sciencediscovery.access.models import PROJECT_ROLES, Membership
+from sciencediscovery.access.models import PROJECT_ROLES, Membership, Token
 from sciencediscovery.protocol import Role
 from sciencediscovery.web.pages import links
-from sciencediscovery.web.pages.confirmation import confirm
-from sciencediscovery.web.pages.model_admin import BrowserForm
+from sciencediscovery.web.pages.confirmation import OnceForm, confirm
 from sciencediscovery.web.pages.routing import user_of
 
 _OWN_ROLE = "Only another maintainer or an admin can take your role away."
+_ALREADY = "{} already. Use Change role in the list."
 
 
-class NewMemberForm(BrowserForm):
+class NewMemberForm(AccessForm):
     # Typed, and not chosen from a list, because only admins may see who has an account.
     username = forms.CharField(max_length=150)
     project = forms.ModelChoiceField(Project.objects.none(), to_field_name="name", empty_label=None)
@@ -49,10 +50,10 @@ class NewMemberForm(BrowserForm):
             return
         existing = Membership.objects.filter(user=self.instance.user, project=self.cleaned_data["project"]).first()
         if existing:
-            self.add_error("username", f"{existing} already. Use Change role in the list.")
+            self.add_error("username", _ALREADY.format(existing))
 
 
-class RoleForm(BrowserForm):
+class RoleForm(EditForm):
     role = forms.ChoiceField(choices=PROJECT_ROLES, widget=forms.RadioSelect)
 
     def clean_role(self) -> str:
@@ -100,41 +101,84 @@ class MembershipAdmin(AccessAdmin[Membership]):
         return super().get_queryset(request).select_related("user")
 
     def get_fields(self, request: HttpRequest, obj: Membership | None = None) -> tuple[str, ...]:
-        return ("member", "project_name", "role") if obj else ("username", "project", "role")
+        return ("member", "project_name", "role", "form_id") if obj else ("username", "project", "role", "form_id")
 
     def get_form(self, request: HttpRequest, obj: Membership | None = None, *args: Any, **kwargs: Any) -> Any:
         return super().get_form(request, obj, *args, form=RoleForm if obj else NewMemberForm, **kwargs)
 
-    def save_model(self, request: HttpRequest, obj: Membership, form: BrowserForm, change: bool) -> None:
-        accounts.set_role(obj.user.username, obj.project, Role(obj.role))
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        if membership := context["original"]:
+            context["tokens"] = _tokens_needing(membership).exclude(role=Role.READER)
+            context["tokens_fate"] = "Saving revokes, for good, each of their tokens that is above the new role:"
+        return super().render_change_form(request, context, *args, **kwargs)
+
+    def save_model(self, request: HttpRequest, obj: Membership, form: Any, change: bool) -> None:
+        name, role, actor = obj.user.username, Role(obj.role), actor_of(request)
+        if not change:
+            membership = accounts.add_member(name, obj.project, role, by=actor)
+            if membership.role != role:  # Someone else has added them since the form was checked.
+                raise Conflict("ROLE_CHANGED", _ALREADY.format(membership))
+            self.message_user(request, f"{name} is now a {role} of {obj.project}.")
+        elif form.edited("role"):
+            revoked = accounts.set_role(name, obj.project, role, was=form.shown("role"), by=actor)
+            self.message_user(request, f"{name} is now a {role} of {obj.project}.{revoked_note(revoked)}")
+        else:
+            self.message_user(request, "You chose no other role, so nothing was changed.")
 
     def response_add(self, request: HttpRequest, obj: Membership, post_url_continue: str | None = None) -> HttpResponse:
-        return self.response_change(request, obj)
+        return redirect(_list_url(obj))
 
     def response_change(self, request: HttpRequest, obj: Membership) -> HttpResponse:
-        self.message_user(request, f"{obj.user} is now a {obj.role} of {obj.project}.")
         return redirect(_list_url(obj))
 
     def get_urls(self) -> list[URLPattern]:
         return [self.url("<str:object_id>/delete/", self.remove_view, "delete"), *super().get_urls()]
 
     def remove_view(self, request: HttpRequest, object_id: str) -> HttpResponse:
-        membership = self.get_object(request, object_id)
+        try:
+            membership = self.get_object(request, object_id)
+        except NotFound:
+            if not (removal := _removal(user_of(request), object_id)):
+                raise
+            self.message_user(request, "This member was removed before, so nothing more was changed.")
+            return redirect(links.to("access_membership_changelist", project=removal.project_name))
         if _would_lock_out(user_of(request), membership):
             raise Invalid("OWN_ACCOUNT", _OWN_ROLE)
         if request.method == "POST":
-            accounts.remove_member(membership.user.username, membership.project)
-            self.message_user(request, f"{membership.user} is no longer a member of {membership.project}.")
+            revoked = accounts.remove_member(membership.user.username, membership.project, by=actor_of(request))
+            message = f"{membership.user} is no longer a member of {membership.project}."
+            self.message_user(request, message + revoked_note(revoked))
             return redirect(_list_url(membership))
         return confirm(
             request,
             "Remove this member?",
             subject=membership.user.username,
-            consequence=f"They stop being a {membership.role} of {membership.project}. Their account stays, and so "
-            "do any tokens that they made.",
+            consequence=f"They stop being a {membership.role} of {membership.project}. Their account stays.",
             button="Remove member",
             back=_list_url(membership),
+            form=OnceForm(),
+            template="admin/access/membership/remove.html",
+            tokens=_tokens_needing(membership),
+            tokens_fate="The tokens that they made here are revoked, for good:",
+            unattributed=accounts.working_tokens().filter(project=membership.project, maker=None).count(),
         )
+
+
+def _tokens_needing(membership: Membership) -> QuerySet[Token]:
+    """The tokens that this member made in the project. An admin's do not depend on a membership."""
+    return accounts.working_tokens().filter(
+        project=membership.project, maker=membership.user, maker__is_superuser=False
+    )
+
+
+def _removal(viewer: User, membership_id: str) -> OperatorLogEntry | None:
+    """The log entry of this membership's removal, if it was in a project that `viewer` maintains."""
+    removals = OperatorLogEntry.objects.filter(
+        action="remove member", project_name__in=maintained_by(viewer).values("name")
+    )
+    return next(
+        (entry for entry in removals.order_by("-pk") if str(entry.details["membership"]) == membership_id), None
+    )
 
 
 def _would_lock_out(user: User, membership: Membership) -> bool:

@@ -11,17 +11,17 @@ from django.utils.html import format_html
 
 from cas.models import Project
 from sciencediscovery.access import accounts, rights
+from sciencediscovery.access.admin.forms import AccessForm, OnceAdmin, actor_of
 from sciencediscovery.access.models import Membership
 from sciencediscovery.protocol import Role
 from sciencediscovery.web.columns import time_column
 from sciencediscovery.web.pages import links
-from sciencediscovery.web.pages.model_admin import BrowserAdmin, BrowserForm
 from sciencediscovery.web.pages.routing import user_of
 from sciencediscovery.web.templatetags.browser import number
 from versioning.models import Run
 
 
-class ProjectForm(BrowserForm):
+class ProjectForm(AccessForm):
     class Meta:
         error_messages = {
             "name": {
@@ -32,7 +32,7 @@ class ProjectForm(BrowserForm):
 
 
 @admin.register(Project)
-class ProjectAdmin(BrowserAdmin[Project]):
+class ProjectAdmin(OnceAdmin[Project]):
     """A project is deleted on the page in `maintenance/admin/deletion.py`."""
 
     route = "projects/"
@@ -88,10 +88,10 @@ class ProjectAdmin(BrowserAdmin[Project]):
         )
 
     def get_fields(self, request: HttpRequest, obj: Project | None = None) -> tuple[str, ...]:
-        return self.list_display if obj else ("name",)
+        return self.list_display if obj else ("name", "form_id")
 
     def save_model(self, request: HttpRequest, obj: Project, form: ProjectForm, change: bool) -> None:
-        accounts.create_project(obj.name)
+        accounts.create_project(obj.name, by=actor_of(request))
 
     def response_add(self, request: HttpRequest, obj: Project, post_url_continue: str | None = None) -> HttpResponse:
         self.message_user(request, f"Created project {obj}.")

@@ -7,13 +7,14 @@ from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
-from cas.models import Project
+from cas.models import OperatorLogEntry, Project
 from sciencediscovery.access import rights
+from sciencediscovery.access.admin.forms import OnceAdmin
 from sciencediscovery.protocol import Role
 from sciencediscovery.web.caller import Caller
 from sciencediscovery.web.pages import links
 from sciencediscovery.web.pages.changelist import ProjectFilter
-from sciencediscovery.web.pages.model_admin import BrowserAdmin, Row, Tab
+from sciencediscovery.web.pages.model_admin import Row, Tab
 from sciencediscovery.web.pages.routing import Nav, page, user_of
 
 
@@ -31,7 +32,7 @@ class MaintainedProjectFilter(ProjectFilter):
         return maintained_by(user_of(request))
 
 
-class AccessAdmin(BrowserAdmin[Row]):
+class AccessAdmin(OnceAdmin[Row]):
     """Rows that belong to a project, and that its maintainers manage."""
 
     description = (
@@ -60,6 +61,9 @@ class AccessAdmin(BrowserAdmin[Row]):
         project = maintained_by(user_of(request)).filter(name=request.GET.get("project", "")).first()
         context = {"title": f"{self.title} of {project}", "chosen_project": project} if project else {}
         return super().changelist_view(request, context)
+
+    def list_query(self, entry: OperatorLogEntry) -> dict[str, Any]:
+        return {"project": entry.project_name or None}
 
     def get_tabs(self, request: HttpRequest) -> list[Tab]:
         project = request.GET.get("project")

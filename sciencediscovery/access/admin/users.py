@@ -13,18 +13,20 @@ from django.urls import URLPattern
 from django.utils.html import format_html, format_html_join
 
 from cas.errors import Invalid
+from cas.models import OperatorLogEntry
 from sciencediscovery.access import accounts
+from sciencediscovery.access.admin.forms import EditForm, OnceAdmin, actor_of, revoked_note
+from sciencediscovery.access.changes import Actor
 from sciencediscovery.access.models import Membership
 from sciencediscovery.web.columns import time_column
 from sciencediscovery.web.pages import links
-from sciencediscovery.web.pages.confirmation import confirm, show_secret
-from sciencediscovery.web.pages.model_admin import BrowserAdmin, BrowserForm
+from sciencediscovery.web.pages.confirmation import OnceForm, confirm, show_secret
 from sciencediscovery.web.pages.routing import user_of
 
 admin.site.unregister([User, Group])
 
 
-class UserForm(BrowserForm):
+class UserForm(EditForm):
     is_operator = forms.BooleanField(label="Operator", required=False)
 
     class Meta:
@@ -66,7 +68,7 @@ class RightsFilter(admin.SimpleListFilter):
 
 
 @admin.register(User)
-class UserAdmin(BrowserAdmin[User]):
+class UserAdmin(OnceAdmin[User]):
     route = "users/"
     title = "Users"
     description = (
@@ -75,6 +77,7 @@ class UserAdmin(BrowserAdmin[User]):
     )
     add_label = "Create user"
     not_found_code = "USER_NOT_FOUND"
+    change_form_template = "admin/access/change_form.html"
 
     form = UserForm
     list_display = ("username", "rights", "projects", "last_seen", "buttons")
@@ -129,25 +132,39 @@ class UserAdmin(BrowserAdmin[User]):
 
     def get_fields(self, request: HttpRequest, obj: User | None = None) -> tuple[str, ...]:
         if obj:
-            return ("username", "projects", "last_seen", "is_active", "is_operator", "is_superuser")
-        return ("username", "is_operator", "is_superuser")
+            return ("username", "projects", "last_seen", "is_active", "is_operator", "is_superuser", "form_id")
+        return ("username", "is_operator", "is_superuser", "form_id")
 
     def get_readonly_fields(self, request: HttpRequest, obj: User | None = None) -> tuple[str, ...]:
         return ("username", "projects", "last_seen") if obj else ()
 
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        if user := context["original"]:
+            context["tokens"] = accounts.working_tokens().filter(maker=user)
+            context["tokens_fate"] = (
+                "Saving revokes, for good, each of their tokens whose role they lose, and all if they cannot log in:"
+            )
+        return super().render_change_form(request, context, *args, **kwargs)
+
     def save_model(self, request: HttpRequest, obj: Any, form: UserForm, change: bool) -> None:
-        is_operator = form.cleaned_data["is_operator"]
+        name, actor = obj.username, actor_of(request)
         if change:
-            accounts.set_rights(obj.username, admin=obj.is_superuser, operator=is_operator, active=obj.is_active)
+            admin, operator, active = map(form.edited, ("is_superuser", "is_operator", "is_active"))
+            revoked = accounts.set_rights(name, admin=admin, operator=operator, active=active, by=actor)
+            self.message_user(request, f"Your changes to the rights of {name} are saved.{revoked_note(revoked)}")
         else:
-            obj.new_password = accounts.create_user(obj.username, admin=obj.is_superuser, operator=is_operator)
+            operator = form.cleaned_data["is_operator"]
+            obj.new_password = accounts.create_user(name, admin=obj.is_superuser, operator=operator, by=actor)
 
     def response_add(self, request: HttpRequest, obj: Any, post_url_continue: str | None = None) -> HttpResponse:
         return show_secret(request, f"The password of {obj}", obj.new_password, back=links.to("auth_user_changelist"))
 
     def response_change(self, request: HttpRequest, obj: User) -> HttpResponse:
-        self.message_user(request, f"The rights of {obj} are saved.")
         return redirect("admin:auth_user_changelist")
+
+    def secret_of(self, actor: Actor, entry: OperatorLogEntry) -> tuple[str, str] | None:
+        password, user = actor.new_password(), accounts.get_user(entry.subject)
+        return (f"The password of {user}", password) if user.check_password(password) else None
 
     def get_urls(self) -> list[URLPattern]:
         return [self.url("<str:object_id>/password/", self.password_view, "password"), *super().get_urls()]
@@ -159,9 +176,8 @@ class UserAdmin(BrowserAdmin[User]):
         if request.method == "POST":
             if is_own_account:
                 raise Invalid("OWN_ACCOUNT", "Change your own password from the menu under your name.")
-            return show_secret(
-                request, f"The new password of {user}", accounts.reset_password(user.username), back=back
-            )
+            password = accounts.reset_password(user.username, by=actor_of(request))
+            return show_secret(request, f"The new password of {user}", password, back=back)
         if is_own_account:
             return redirect("admin:password_change")
         return confirm(
@@ -171,4 +187,5 @@ class UserAdmin(BrowserAdmin[User]):
             consequence="Their password stops working, and they are logged out. You are shown the new one once.",
             button="Make a new password",
             back=back,
+            form=OnceForm(),
         )

@@ -1,4 +1,4 @@
-"""The operators' log: who deleted or quarantined what."""
+"""The operators' log: who deleted or quarantined what, and who changed whose access."""
 
 from django.contrib import admin
 from django.db.models import QuerySet
@@ -6,6 +6,7 @@ from django.http import HttpRequest
 from django.utils.html import format_html
 
 from cas.models import OperatorLogEntry
+from sciencediscovery.access.changes import describe_access_change
 from sciencediscovery.maintenance import scope
 from sciencediscovery.maintenance.admin.section import MaintenanceAdmin, ScopeFilter, scope_of
 from sciencediscovery.web.columns import time_column
@@ -19,7 +20,7 @@ class LogProjectFilter(ScopeFilter):
 class OperatorLogEntryAdmin(MaintenanceAdmin[OperatorLogEntry]):
     route = "maintenance/log/"
     title = "Audit log"
-    empty_text = "Nothing has been deleted or quarantined."
+    empty_text = "Nothing has been logged."
 
     fields = ("when", "who", "action", "project", "subject", "notes")
     list_display = ("when", "who", "action", "project", "short_subject", "notes")
@@ -46,7 +47,7 @@ class OperatorLogEntryAdmin(MaintenanceAdmin[OperatorLogEntry]):
             return format_html('<span class="muted clip">Moved to {}</span>', moved_to)
         if held_by := entry.details.get("held_by"):
             return format_html('<span class="muted clip">Turns still held by {}</span>', ", ".join(held_by))
-        return ""
+        return describe_access_change(entry)
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[OperatorLogEntry]:
         return scope.log_entries(scope_of(request))

@@ -19,7 +19,7 @@ class Catalog(ProjectConnection):
 
     @property
     def audit(self) -> Audit:
-        """Add and read audit records. For the log of deletions and quarantines, see `audit_log`."""
+        """Add and read audit records. For the operators' log, see `audit_log`."""
         return Audit(self)
 
     def execute(

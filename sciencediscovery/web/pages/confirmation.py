@@ -1,6 +1,7 @@
 """The pages before and after an action: asking whether to go ahead, and showing a new secret."""
 
 import secrets
+from collections.abc import Mapping
 from typing import Any
 
 from django import forms
@@ -14,13 +15,19 @@ from sciencediscovery.web.pages.routing import caller_of, show
 class OnceForm(forms.Form):
     """A form whose operation is performed once, however often the browser sends it."""
 
-    form_id = forms.CharField(widget=forms.HiddenInput, required=False, initial=lambda: secrets.token_hex(16))
+    form_id = forms.CharField(widget=forms.HiddenInput, required=False, initial=lambda: secrets.token_hex(32))
 
     def operation_key(self) -> str | None:
-        """For the operation's `key`. It covers the values too, so going back and changing one is a new request."""
-        if not self.cleaned_data["form_id"]:
-            return None
-        return sha256(repr(self.cleaned_data))
+        """For the operation's `key`."""
+        values = sent_values(self.data)
+        return sha256(values) if values else None
+
+
+def sent_values(data: Mapping[str, Any]) -> str | None:
+    """Text that is equal for each sending of one `OnceForm`. Going back and changing a value makes a new request."""
+    if not data.get("form_id"):
+        return None
+    return repr(sorted((name, data[name]) for name in data if name != "csrfmiddlewaretoken"))
 
 
 def submitted(request: HttpRequest) -> Any:
@@ -39,10 +46,15 @@ def confirm(
     warning: str = "",
     form: forms.Form | None = None,
     caller: Caller | None = None,
+    template: str = "admin/confirmation.html",
+    **more: Any,
 ) -> HttpResponse:
-    """A page that names `subject` and posts to its own URL. `back` is where to go instead."""
+    """A page that names `subject` and posts to its own URL. `back` is where to go instead.
+
+    A `template` that extends the usual one can fill its block `details` from `more`.
+    """
     context = {"subject": subject, "consequence": consequence, "warning": warning, "button": button, "back": back}
-    response = show(request, caller or caller_of(request), "admin/confirmation.html", title, form=form, **context)
+    response = show(request, caller or caller_of(request), template, title, form=form, **context, **more)
     if form and form.errors:
         response.status_code = 400
     return response

@@ -5,16 +5,27 @@ from typing import Any
 
 from django.apps import apps
 from django.contrib.admin import AdminSite
+from django.contrib.auth.forms import PasswordChangeForm
+from django.contrib.auth.views import PasswordChangeView
 from django.core.exceptions import ImproperlyConfigured
 from django.http import HttpRequest
-from django.urls import URLPattern, URLResolver, include, path, re_path
+from django.urls import URLPattern, URLResolver, include, path, re_path, reverse
 
 from cas.errors import NotFound
+from sciencediscovery.access import accounts
+from sciencediscovery.access.changes import Actor
 from sciencediscovery.web.pages import routing
 from sciencediscovery.web.pages.model_admin import BrowserAdmin
 
 # The only views of Django's own site that we serve.
 _ACCOUNT_VIEWS = ("login", "logout", "password_change", "password_change_done")
+
+
+class OwnPasswordForm(PasswordChangeForm):
+    def save(self, commit: bool = True) -> Any:  # noqa: FBT002
+        user: Any = self.user
+        accounts.set_password(user, self.cleaned_data["new_password1"], by=Actor(user))
+        return user
 
 
 class BrowserSite(AdminSite):
@@ -31,6 +42,15 @@ class BrowserSite(AdminSite):
             *(path(model_admin.route, include(model_admin.urls)) for model_admin in self._model_admins()),
             re_path("", self.admin_view(_no_page)),
         ]
+
+    def password_change(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> Any:
+        """Django's view with our form. Before Django 6.0, a site has no attribute that chooses the form."""
+        return PasswordChangeView.as_view(
+            form_class=OwnPasswordForm,
+            template_name=self.password_change_template,
+            success_url=reverse("admin:password_change_done"),
+            extra_context=self.each_context(request),
+        )(request)
 
     def each_context(self, request: HttpRequest) -> dict[str, Any]:
         return routing.frame(request, None)

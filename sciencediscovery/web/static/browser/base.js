@@ -23,7 +23,12 @@ addEventListener("click", ({ target }) => {
   for (const menu of document.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
 });
 
-// A double click sends a form once. A second answer would replace the first, which may show a secret only once.
+// The second half of a double click can land on the next page. It must not press a button that nobody has read.
+addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+});
+
+// An impatient second click does not send a form again.
 addEventListener("submit", (event) => {
   const form = event.target;
   if (form.method !== "post") return;
