@@ -2,19 +2,32 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 
 from django.db import connection, transaction
 
-from cas import damage, holdings, record_headers
+from cas import damage, holdings, memory, record_headers
 from cas.blobs import Blob
 from cas.db import space, sql
 from cas.db.connections import current_store
-from cas.errors import Damaged, NotFound
+from cas.errors import Conflict, Damaged, Invalid, NotFound, TooLarge
 from cas.models import Project
 from cas.references import Ref
 from cas.stores import Batch
 
-__all__ = ["ProjectObjects", "Write", "current_store", "lock_project", "no_project", "project_lock", "transact"]
+__all__ = [
+    "ProjectObjects",
+    "Staged",
+    "Write",
+    "current_store",
+    "lock_project",
+    "no_project",
+    "project_lock",
+    "stage",
+    "transact",
+]
+
+_KEPT_BYTES = 512 * 1024
 
 # One statement locks the project and asks about quarantined objects, so that a commit needs no second query.
 # SQL, because every write runs it: built by the ORM, it made a turn about 35% slower.
@@ -37,17 +50,72 @@ class ProjectObjects:
         return damage.DamageReporter().watch(current_store().fetch(refs))
 
 
-class Write:
-    """One open transaction on a project, in which the new objects have been admitted."""
+class Staged:
+    """New objects whose bytes are staged, before the project is locked. It reads them and the project's own objects.
+
+    Whatever takes long, or depends on the size of what a client sent, is done with this and not with a `Write`.
+    """
 
     def __init__(self, project: Project, batch: Batch, blobs: Sequence[Blob]) -> None:
         self.project = project
-        self.refs = [blob.ref for blob in blobs]
-        self._batch = batch
+        self.blobs = blobs
+        self.batch = batch
+        self.in_memory = {blob.ref: blob for blob in blobs if blob.content}
+        self.first_read: Sequence[Ref] = ()
+        # What we have read of the project. The transaction checks that the project still holds it.
+        self.relied_on: dict[Ref, None] = {}
+        self.has_begun = False  # Whether the transaction has.
+        self._readable = {blob.ref for blob in blobs}
+
+    def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
+        self.rely_on(refs)
+        if unknown := [ref for ref in refs if ref not in self._readable]:
+            self._readable.update(_require(self.project, unknown))
+        return self.read(refs)
+
+    def rely_on(self, refs: Sequence[Ref]) -> None:
+        """Make the write fail unless the project holds `refs`, for a caller that has their content from elsewhere."""
+        self.first_read = self.first_read or refs
+        self.relied_on.update(dict.fromkeys(refs))
+
+    def read(self, refs: Sequence[Ref]) -> Iterator[Blob]:
+        """Without asking whether the project holds them."""
+        return (self.in_memory.get(ref) or next(self.batch.fetch([ref])) for ref in refs)
+
+    def check_held(self) -> None:
+        """Raise unless the project holds all that the new objects depend on, and all that we have relied on."""
+        new = {blob.ref for blob in self.blobs}
+        needed = chain(*(blob.dependencies for blob in self.blobs), self.relied_on)
+        _require(self.project, [ref for ref in dict.fromkeys(needed) if ref not in new])
+
+    @contextmanager
+    def transaction(self) -> Iterator["Write"]:
+        """Lock the project, and run the block in one transaction that admits the new objects.
+
+        They reach their addresses after the block and before the commit, so a refusal publishes nothing
+        and no row names absent bytes.
+        """
+        self.has_begun = True
+        # Waiting for memory here would hold up every other writer, perhaps the very one that we wait for.
+        with self.batch.sealed(), transaction.atomic(), memory.task(wait_seconds=0):
+            has_quarantined = lock_project(self.project)
+            write = Write(self)
+            yield write
+            if has_quarantined:
+                write.refuse_quarantined()
+            self.batch.publish()
+
+
+class Write:
+    """One open transaction on a project, in which the new objects have been admitted."""
+
+    def __init__(self, staged: Staged) -> None:
+        self.project = staged.project
+        self.refs = [blob.ref for blob in staged.blobs]
+        self._staged = staged
         self._roots: list[Ref] = []
-        self._first_read: Sequence[Ref] = ()
-        self._in_memory = {blob.ref: blob for blob in blobs if blob.content}
-        self._holdings = holdings.admit(project, blobs)
+        self._holdings = holdings.admit(self.project, staged.blobs)
+        self._require(list(staged.relied_on))
 
     def holding_id(self, ref: Ref) -> int:
         """The id for a root's foreign key. Asking for it tells this write that `ref` becomes a root."""
@@ -57,9 +125,8 @@ class Write:
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         self._require(refs)
-        if not self._first_read:
-            self._first_read = refs
-        return (self._in_memory.get(ref) or next(self._batch.fetch([ref])) for ref in refs)
+        self._staged.rely_on(refs)
+        return self._staged.read(refs)
 
     def refuse_quarantined(self) -> None:
         """Refuse the write if a new root needs a quarantined object, through its own records or through a tree.
@@ -68,7 +135,8 @@ class Write:
         """
         quarantined = holdings.quarantined(self.project)
         # If a snapshot is unchanged we add no root, so check the existing record, which it read first, instead.
-        roots = set(self._roots or self._first_read)
+        roots = set(self._roots or self._staged.first_read)
+        new = set(self.refs)
         pending, seen, needed = list(roots), set(roots), []
         while quarantined and pending:
             ref = pending.pop()
@@ -76,7 +144,7 @@ class Write:
                 needed.append(ref)
             elif ref.is_record:
                 header = record_headers.parse(next(self.fetch([ref])).read())
-                if header.is_tree or ref in roots or ref in self._in_memory:
+                if header.is_tree or ref in roots or ref in new:
                     unseen = set(header.dependencies) - seen
                     pending += unseen
                     seen |= unseen
@@ -85,9 +153,15 @@ class Write:
 
     def _require(self, refs: Sequence[Ref]) -> None:
         if unknown := [ref for ref in refs if ref not in self._holdings]:
-            self._holdings |= holdings.held(self.project, unknown)
-            if absent := [ref for ref in unknown if ref not in self._holdings]:
-                raise holdings.missing_dependencies(absent, self.project)
+            self._holdings |= _require(self.project, unknown)
+
+
+def _require(project: Project, refs: Sequence[Ref]) -> dict[Ref, int]:
+    """The holding id of each of `refs`. Refuses the write if the project lacks any."""
+    found = holdings.held(project, refs)
+    if absent := [ref for ref in refs if ref not in found]:
+        raise holdings.missing_dependencies(absent, project)
+    return found
 
 
 def lock_project(project: Project) -> bool:
@@ -119,27 +193,33 @@ def no_project(name: str) -> NotFound:
 
 
 @contextmanager
-def transact(project: Project, blobs: Iterable[Blob] = ()) -> Iterator[Write]:
-    """Stage `blobs`, then run the block in one transaction that admits them.
-
-    They reach their addresses after the block and before the commit, so a refusal publishes nothing
-    and no row names absent bytes. Callers use `versioning.admission.writing`, which also checks records.
-    """
+def stage(project: Project, blobs: Iterable[Blob] = ()) -> Iterator[Staged]:
+    """Stage `blobs` for one `Staged.transaction`. Callers use `versioning.admission`, which also checks records."""
     space.check_room()
     try:
         with current_store().batch() as batch:
-            staged = []
+            kept, size = [], 0
             for blob in blobs:
                 batch.add(blob)
-                # Admission reads records. Of other objects it needs only the reference, so their bytes are let go.
-                staged.append(blob if blob.ref.is_record else Blob(blob.ref, b""))
-            with batch.sealed(), transaction.atomic():
-                has_quarantined = lock_project(project)
-                write = Write(project, batch, staged)
-                yield write
-                if has_quarantined:
-                    write.refuse_quarantined()
-                batch.publish()
+                size += blob.ref.size if blob.ref.is_record else 0
+                # A commit reads its few records again. Of all else we need only the references, so the rest is let go.
+                is_kept = blob.ref.is_record and size <= _KEPT_BYTES
+                kept.append(blob if is_kept else Blob(blob.ref, b"", blob.dependencies))
+            staged = Staged(project, batch, kept)
+            try:
+                yield staged
+            except (Conflict, Damaged, Invalid, TooLarge):
+                # Another refusal must not hide what the client has to send, nor describe another project's object.
+                if not staged.has_begun:
+                    staged.check_held()
+                raise
     except Damaged as error:
         damage.DamageReporter().report(error)
         raise
+
+
+@contextmanager
+def transact(project: Project, blobs: Iterable[Blob] = ()) -> Iterator[Write]:
+    """`stage`, and at once its transaction."""
+    with stage(project, blobs) as staged, staged.transaction() as write:
+        yield write

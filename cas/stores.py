@@ -28,7 +28,7 @@ class OldVersions(NamedTuple):
 
 
 class Batch(ObjectSource, Protocol):
-    """Objects on their way in. Nobody else can see them until `publish`; `fetch` sees them once they are sealed."""
+    """Objects on their way in. Nobody else can see them until `publish`; `fetch` sees them at once."""
 
     def add(self, blob: Blob) -> None:
         """Check a blob against its reference, and stage it."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from cas import limits
 from cas.blobs import CHUNK, Blob
 from cas.errors import Damaged
 from cas.models import Project
@@ -12,6 +13,7 @@ from cas.objects import ProjectObjects, current_store
 from cas.record_headers import RecordHeader
 from cas.references import Ref, as_state_ref
 from versioning import records
+from versioning.records import footprint
 
 
 class _Envelope(RecordHeader):
@@ -24,6 +26,7 @@ _parse = msgspec.json.Decoder(_Envelope).decode
 def _as_record(blob: Blob) -> records.Record:
     """Quicker than `records.decode`, because it skips the checks that the record passed when it was admitted."""
     content = blob.read()
+    records.make_room(content)
     try:
         found = _parse(content)
     except msgspec.DecodeError:  # Adoption admits even invalid records. The full check says what is wrong.
@@ -36,7 +39,7 @@ def _as_record(blob: Blob) -> records.Record:
 class CachedObjects:
     """A project's objects. A held record's dependencies are held too, so following a reference costs no query.
 
-    It keeps every record that it has read, so use one for a bounded piece of work. A large record, such as the
+    It remembers every reference that it has met, so use one for a bounded piece of work. A large record, such as the
     tree of a huge folder, is returned unparsed, because its readers can find an entry without parsing all of it.
     """
 
@@ -44,13 +47,20 @@ class CachedObjects:
         self._project_objects = ProjectObjects(project)
         self._known_held: set[Ref] = set()
         self._records: dict[Ref, records.Record] = {}
+        self._size = 0  # The memory that `_records` takes.
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         for ref in refs:
             if ref.is_record and ref.size <= CHUNK and ref not in self._records:
-                self._records[ref] = _as_record(self._open(ref))
-                self._known_held.update(self._records[ref].dependencies)
+                self._keep(_as_record(self._open(ref)))
             yield self._records.get(ref) or self._open(ref)
+
+    def _keep(self, record: records.Record) -> None:
+        if self._size > limits.SMALL_MEMORY:
+            self._records, self._size = {}, 0
+        self._records[record.ref] = record
+        self._size += footprint.of_nested_json(record.read())
+        self._known_held.update(record.dependencies)
 
     def _open(self, ref: Ref) -> Blob:
         if ref in self._known_held and (ref.is_record or ref.size <= CHUNK):

@@ -8,7 +8,7 @@ from cas.models import Project
 from cas.objects import project_lock
 from cas.references import Ref, StateRef
 from versioning import records, refnames, refs
-from versioning.admission import writing
+from versioning.admission import staging, writing
 from versioning.records import kinds
 from versioning.trees.nodes import entries_of
 
@@ -37,9 +37,10 @@ def unpin(project: Project, digest: str) -> Ref:
 
 def commit_snapshot(project: Project, blobs: Iterable[Blob], *, workspace: str, mutation: StateRef) -> str:
     """Returns the name of the workspace's ref."""
-    with writing(project, blobs) as write:
-        tree = records.read_kind(write, mutation, kinds.WorkspaceMutation).workspace
-        entries_of(records.read(write, tree))  # Refuses anything but a valid tree.
+    with staging(project, blobs) as staged:
+        tree = records.read_kind(staged, mutation, kinds.WorkspaceMutation).workspace
+        entries_of(next(staged.fetch([tree])))  # Refuses anything but a valid tree.
         name = refnames.workspace_head(workspace)
-        refs.move(write, name, mutation)
+        with staged.transaction() as write:
+            refs.move(write, name, mutation)
         return name

@@ -65,6 +65,8 @@ class S3Batch:
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         staged = [ref for ref in refs if (ref.pool, ref.digest) in self._staged]
+        if staged:
+            self._send_waiting()
         return self._reader.fetch(refs, {(ref.pool, ref.digest): self._key_of(ref) for ref in staged})
 
     @contextmanager

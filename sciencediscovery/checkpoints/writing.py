@@ -2,6 +2,8 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
 from django.db import transaction
 
@@ -9,16 +11,15 @@ from cas.blobs import Blob
 from cas.db import sql
 from cas.errors import Conflict, NotFound
 from cas.models import Project
-from cas.objects import Write
-from cas.references import StateRef, sha256
+from cas.objects import Staged, Write
+from cas.references import sha256
 from sciencediscovery.checkpoints import reading
 from sciencediscovery.checkpoints.kinds import LangGraphCheckpoint, LangGraphWrites
 from sciencediscovery.checkpoints.models import Namespace, ThreadRun
 from sciencediscovery.protocol import checkpoints as ops
 from versioning import records
-from versioning.admission import writing
+from versioning.admission import staging
 from versioning.models import Run
-from versioning.records import kinds
 from versioning.runs import commits
 
 # These run on every step of a graph. Through the ORM, a step takes a quarter longer.
@@ -52,40 +53,73 @@ VALUES (%s, %s, %s, %s, %s, %s)
 """
 
 
+class _CheckedTurn(NamedTuple):
+    """The start of a run and the step that a checkpoint brings, if any."""
+
+    start: commits.CheckedStart | None
+    step: commits.CheckedStep | None
+
+
 def put_checkpoint(project: Project, blobs: Iterable[Blob], op: ops.PutCheckpoint) -> ops.Placed:
     """The checkpoint and its turn commit together. If the run has moved or gone, the checkpoint commits alone."""
-    with writing(project, blobs) as write:
-        value = records.read_kind(write, op.record, LangGraphCheckpoint)
-        namespace_id = get_or_create_namespace(project, op.thread, op.namespace)
-        sql.query(
-            _PUT_CHECKPOINT,
-            project.pk,
-            namespace_id,
-            op.id,
-            op.parent or "",
-            op.invocation,
-            op.record.to_line(),
-            write.holding_id(op.record),
-            json.dumps([name for name, _part in value.channels]),
-            json.dumps(value.replayed),
-        )
-        try:
-            with transaction.atomic():
-                return ops.Placed(_place(write, namespace_id, op), is_shown=True)
-        except (Conflict, NotFound):
-            return ops.Placed(ops.Position(), is_shown=False)
+    with staging(project, blobs) as staged:
+        value = records.read_kind(staged, op.record, LangGraphCheckpoint)
+        turn = _check_turn(staged, op.shown)
+        with staged.transaction() as write:
+            return _add_checkpoint(write, op, value, turn)
+
+
+def _check_turn(staged: Staged, shown: ops.Shown | None) -> _CheckedTurn | None:
+    """None if a record that the turn needs has gone with its run."""
+    relied_on = dict(staged.relied_on)
+    try:
+        start = commits.check_start(staged, shown.start) if shown and shown.start else None
+        step = commits.check_step(staged, shown.step) if shown and shown.step else None
+    except (Conflict, NotFound):
+        staged.relied_on = relied_on
+        return None
+    return _CheckedTurn(start, step)
+
+
+def _add_checkpoint(
+    write: Write, op: ops.PutCheckpoint, value: LangGraphCheckpoint, turn: _CheckedTurn | None
+) -> ops.Placed:
+    project = write.project
+    namespace_id = get_or_create_namespace(project, op.thread, op.namespace)
+    sql.query(
+        _PUT_CHECKPOINT,
+        project.pk,
+        namespace_id,
+        op.id,
+        op.parent or "",
+        op.invocation,
+        op.record.to_line(),
+        write.holding_id(op.record),
+        json.dumps([name for name, _part in value.channels]),
+        json.dumps(value.replayed),
+    )
+    if turn:
+        with suppress(Conflict, NotFound), transaction.atomic():
+            return ops.Placed(_place(write, namespace_id, op, turn), is_shown=True)
+    return ops.Placed(ops.Position(), is_shown=False)
 
 
 def put_writes(project: Project, blobs: Iterable[Blob], op: ops.PutWrites) -> None:
-    with writing(project, blobs) as write:
-        records.read_kind(write, op.record, LangGraphWrites)
-        namespace_id = get_or_create_namespace(project, op.thread, op.namespace)
-        record = op.record.to_line()
-        is_repeat = sql.query(_LAST_WRITES, namespace_id, op.id) == [(record, op.error)]
-        if not is_repeat:
-            sql.query(_ADD_WRITES, project.pk, namespace_id, op.id, record, write.holding_id(op.record), op.error)
-        if op.error:
-            _set_status(project, reading.position_of(namespace_id, op.id), Run.Status.FAILED, op.error)
+    with staging(project, blobs) as staged:
+        records.read_kind(staged, op.record, LangGraphWrites)
+        with staged.transaction() as write:
+            _add_writes(write, op)
+
+
+def _add_writes(write: Write, op: ops.PutWrites) -> None:
+    project = write.project
+    namespace_id = get_or_create_namespace(project, op.thread, op.namespace)
+    record = op.record.to_line()
+    is_repeat = sql.query(_LAST_WRITES, namespace_id, op.id) == [(record, op.error)]
+    if not is_repeat:
+        sql.query(_ADD_WRITES, project.pk, namespace_id, op.id, record, write.holding_id(op.record), op.error)
+    if op.error:
+        _set_status(project, reading.position_of(namespace_id, op.id), Run.Status.FAILED, op.error)
 
 
 def get_or_create_namespace(project: Project, thread: str, name: str) -> int:
@@ -97,7 +131,7 @@ def get_or_create_namespace(project: Project, thread: str, name: str) -> int:
     ).pk
 
 
-def _place(write: Write, namespace_id: int, op: ops.PutCheckpoint) -> ops.Position:
+def _place(write: Write, namespace_id: int, op: ops.PutCheckpoint, turn: _CheckedTurn) -> ops.Position:
     """Give the checkpoint a position, unless it has one. That is its parent's, or the one after the step it brings."""
     project, shown = write.project, op.shown
     position = reading.position_of(namespace_id, op.id)
@@ -105,10 +139,10 @@ def _place(write: Write, namespace_id: int, op: ops.PutCheckpoint) -> ops.Positi
         return position
     if op.parent:
         position = reading.position_of(namespace_id, op.parent)
-    if shown and shown.start:
-        position = _open_run(write, namespace_id, op, shown, shown.start)
-    if shown and shown.step:
-        position = _add_step(write, namespace_id, op.thread, shown, shown.step)
+    if shown and turn.start:
+        position = _open_run(write, namespace_id, op, shown, turn.start)
+    if shown and turn.step:
+        position = _add_step(write, namespace_id, op.thread, shown, turn.step)
     sql.query(_SET_POSITION, project.pk, position.run, position.turns, namespace_id, op.id)
     if shown:
         # A task that fails at once may have stored its error before its checkpoint arrived.
@@ -120,18 +154,14 @@ def _place(write: Write, namespace_id: int, op: ops.PutCheckpoint) -> ops.Positi
 
 
 def _open_run(
-    write: Write, namespace_id: int, op: ops.PutCheckpoint, shown: ops.Shown, start: StateRef
+    write: Write, namespace_id: int, op: ops.PutCheckpoint, shown: ops.Shown, start: commits.CheckedStart
 ) -> ops.Position:
-    project = write.project
-    revision = records.read_kind(write, start, kinds.TrajectoryStart).revision
-    name = records.read_kind(write, revision, kinds.AgentRevision).trajectory_id
+    project, name = write.project, start.state.trajectory_id
     # A thread's runs are deleted with it, so it must never take over a run that already exists.
     if Run.objects.filter(project=project, name=name).exists():
         raise Conflict("RUN_EXISTS", f"This project already has a run {name!r}.")
     parent = _run_of_outer_graph(project, op.thread, op.namespace) if op.namespace else None
-    run = commits.open_run(
-        write, start=start, session=shown.session or "", parent=parent, forked_from=shown.forked_from
-    )
+    run = commits.open_run(write, start, session=shown.session or "", parent=parent, forked_from=shown.forked_from)
     ThreadRun.objects.create(run=run, namespace_id=namespace_id)
     return ops.Position(name, run.turns, is_own=True)
 
@@ -145,20 +175,21 @@ def _run_of_outer_graph(project: Project, thread: str, namespace: str) -> str | 
     return runs.values_list("run__name", flat=True).last()
 
 
-def _add_step(write: Write, namespace_id: int, thread: str, shown: ops.Shown, ref: StateRef) -> ops.Position:
-    project, step = write.project, records.read_kind(write, ref, kinds.TrajectoryStep)
-    run = step.trajectory_id
+def _add_step(
+    write: Write, namespace_id: int, thread: str, shown: ops.Shown, step: commits.CheckedStep
+) -> ops.Position:
+    project, run = write.project, step.before.trajectory_id
     # An epoch above 0 means that an ordinary runner has resumed the run, and only that runner may add to it.
     if sql.query(_EPOCH_OF_OWN_RUN, project.pk, run, namespace_id) != [(0,)]:
         raise Conflict("STALE_RUNNER", f"Run {run} is not this thread's to move.")
     sql.query(_SET_STATUS, Run.Status.RUNNING, "", project.pk, run)
-    commits.add_step(write, run=run, epoch=0, step=ref)
+    commits.add_step(write, step, run=run, epoch=0)
     if shown.children:  # A subgraph's run may have been opened before this one, and so without a parent.
         children = ThreadRun.objects.filter(
             namespace__thread_hash=sha256(thread), run__project=project, run__name__in=shown.children
         ).exclude(namespace=namespace_id)
         Run.objects.filter(pk__in=children.values("run")).update(parent=Run.objects.get(project=project, name=run))
-    return ops.Position(run, step.turn + 1, is_own=True)
+    return ops.Position(run, step.row.turn + 1, is_own=True)
 
 
 def _set_status(project: Project, position: ops.Position, status: str, error: str) -> None:

@@ -16,6 +16,7 @@ from cas import limits
 from cas.batching import batches
 from cas.blobs import Blob, ObjectSource
 from cas.errors import Invalid
+from cas.memory import Budget
 from cas.references import Ref, StateRef
 from sciencediscovery.checkpoints.kinds import LEAF, LangGraphCheckpoint, LangGraphValue, LangGraphWrites, Part, Written
 from versioning import records
@@ -26,8 +27,7 @@ Kind = TypeVar("Kind", LangGraphCheckpoint, LangGraphWrites)
 _CACHE_BYTES = 64 * limits.MIB
 _ENTRY_OVERHEAD = 400
 _OBJECTS_PER_FETCH = 2_000
-# List nodes can name the same node many times, so a few small ones can expand to an enormous list.
-_MOST_ITEMS = 50_000_000
+_ITEM_OVERHEAD = 100
 
 
 class PayloadList(msgspec.Struct):
@@ -39,6 +39,7 @@ class _ListNode(NamedTuple):
 
     parts: list[Part]
     spans: frozenset[int]
+    size: int  # About how many bytes of memory its items take, without the lists among them.
 
 
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (LangGraphValue, LangGraphCheckpoint, LangGraphWrites)}
@@ -92,12 +93,12 @@ def _parsed(blob: Blob) -> Any:
     spans = frozenset(
         index for index, item in enumerate(items) if isinstance(item, Span) or (type(item) is dict and "span" in item)
     )
+    parts: list[Part] = [
+        msgspec.convert(item, Span).span if index in spans else msgspec.convert(item, Part)
+        for index, item in enumerate(items)
+    ]
     return _ListNode(
-        [
-            msgspec.convert(item, Span).span if index in spans else msgspec.convert(item, Part)
-            for index, item in enumerate(items)
-        ],
-        spans,
+        parts, spans, sum(_ITEM_OVERHEAD + (len(part) if isinstance(part, str) else part.size) for part in parts)
     )
 
 
@@ -108,6 +109,8 @@ class Decoder:
         self._loads = serde.loads_typed
         self._cache = cache
         self._objects: dict[Any, Any] = {}
+        self._budget = Budget("A channel's value")
+        self._stored_size = 0
         self.lists: list[tuple[list[Any], list[Part]]] = []  # Each split list that was decoded, and its parts.
 
     def records(self, refs: list[StateRef], kind: type[Kind]) -> list[Kind]:
@@ -126,9 +129,15 @@ class Decoder:
             for parsed in found.values():
                 if type(parsed) is _ListNode:
                     level += parsed.parts
+                    self._stored_size += parsed.size
                 elif type(parsed) is LangGraphValue:
                     level.append(parsed.items)
-        return [list(map(self._value, part)) if isinstance(part, list) else self._value(part) for part in parts]
+        return [self._whole(part) for part in parts]
+
+    def _whole(self, part: Written) -> Any:
+        """A graph's state may be of any size. The limit is on what nodes that are named many times add to it."""
+        self._budget = Budget("A channel's value", limits.VALUE_MEMORY + self._stored_size)
+        return list(map(self._value, part)) if isinstance(part, list) else self._value(part)
 
     def _value(self, part: Part) -> Any:
         if isinstance(part, str):
@@ -156,10 +165,10 @@ class Decoder:
                 return send
 
     def _flattened(self, node: _ListNode, into: list[Part]) -> list[Part]:
+        self._budget.spend(node.size)
         if not node.spans:
             into += node.parts
             return into
-        limits.check(len(into), _MOST_ITEMS, "Items in a channel's list")
         for index, part in enumerate(node.parts):
             if index in node.spans:
                 self._flattened(self._objects[part], into)

@@ -20,7 +20,6 @@ def limits_in_the_code():
     from cas.models import Project
     from cas.s3 import bucket
     from sciencediscovery.exchange.oci import layers, layout
-    from sciencediscovery.langgraph import decoding
     from sciencediscovery.protocol.inspection import QUERY_CHARACTERS
     from versioning import refnames
     from versioning.diffs import lists
@@ -38,10 +37,14 @@ def limits_in_the_code():
         "One object in an S3 bucket": bucket.LARGEST_OBJECT,
         "One record": limits.RECORD_BYTES,
         "Nesting of a record or payload": limits.NESTING,
-        "One payload when read": limits.PAYLOAD_BYTES,
+        "One value": limits.VALUE_MEMORY,
+        "One record when read": limits.RECORD_MEMORY,
+        "The values on a turn's page": limits.PAGE_MEMORY,
+        "A request that need not wait for others": limits.SMALL_MEMORY,
+        "Seconds that a larger request waits for its turn": limits.BUSY_SECONDS,
+        "Records of the folders that a turn changes": limits.COMPARED_TREE_BYTES,
         "Parts of the lists in one comparison": lists._MOST_PARTS,
         "Parts at the edges of a stored list": reopening._MOST_OPENED,
-        "Items in a LangGraph channel's list": decoding._MOST_ITEMS,
         "Files": limits.TREE_ENTRIES,
         "Depth of folders": limits.TREE_DEPTH,
         "Characters in the name of a run": limits.NAME_CHARACTERS,

@@ -10,6 +10,7 @@ from django.template.loader import render_to_string
 from django.utils.safestring import SafeString
 
 from cas.errors import NotFound
+from cas.memory import Budget
 from sciencediscovery.web import paging
 from sciencediscovery.web.caller import Caller
 from sciencediscovery.web.pages import links
@@ -20,11 +21,12 @@ from sciencediscovery.web.rendering.conversation import Conversation, role_of
 from versioning import records
 from versioning.admin.model_input import InputChanges, MessageRow, ModelInput
 from versioning.admin.timeline import ROWS
-from versioning.admin.turn_details import AttemptDetails, attempts_at, publications, scores
+from versioning.admin.turn_details import AttemptDetails, attempts_at, page_reader, publications, scores
 from versioning.cached_objects import CachedObjects
 from versioning.conversations import dialects
 from versioning.diffs import files, values
 from versioning.models import Run, Turn
+from versioning.payloads.reader import PayloadReader
 from versioning.records import kinds
 from versioning.runs import queries
 from versioning.runs.turn_reader import PastAttempt, PastState, PastTurn
@@ -39,11 +41,12 @@ class RequestedTurn:
     def __init__(self, request: HttpRequest, caller: Caller, run: str, number: int) -> None:
         self.run, self.number = queries.get_run(caller.project, run), number
         self.source = CachedObjects(caller.project)
+        self.payloads = page_reader(self.source)
         self.is_whole = "whole" in request.GET
         is_next = number == self.run.turns
         self.row = None if is_next else queries.get_turn(self.run, number)
         has_failures = self.row is None or self.row.attempts > 1
-        self.attempts = part(lambda: attempts_at(self.source, self.run, number) if has_failures else [])
+        self.attempts = part(lambda: attempts_at(self.source, self.run, number, self.payloads) if has_failures else [])
         known, chosen = self.attempts.value or [], paging.whole_number(request, "attempt")
         if is_next and not known:
             raise self.attempts.error or NotFound("TURN_NOT_FOUND", f"Run {run} has not begun turn {number}.")
@@ -60,13 +63,13 @@ class RequestedTurn:
         if self.attempt:
             return self.attempt.past
         assert self.row
-        return PastTurn(self.source, self.row.step)
+        return PastTurn(self.source, self.row.step, self.payloads)
 
     @cached_property
     def earlier(self) -> PastTurn | None:
         """The turn before, by the parent chain. A run's first turn has none, even where the original chained them."""
         parent = self.past.before.record.predecessor
-        return PastTurn(self.source, parent) if parent and self.number else None
+        return PastTurn(self.source, parent, self.payloads) if parent and self.number else None
 
     @cached_property
     def changes(self) -> InputChanges:
@@ -86,6 +89,7 @@ class RequestedTurn:
             "attempt": self.attempt,
             "attempts": self.attempts,
             "tab": tab,
+            "payloads": self.payloads,
             "previous_url": links.to(tab, run.project, run, number - 1) if number else "",
             "next_url": links.to(tab, run.project, run, number + 1) if has_next else "",
             "back": f"?page={number // ROWS + 1}#t{number}",
@@ -127,7 +131,9 @@ def _committed(request: HttpRequest, requested: RequestedTurn, row: Turn) -> dic
         return {"page": shown, "before": before}
 
     def state_diff() -> Any:
-        before, after = past().before, past().after
+        # Not with the page's reader, since the differences between parts of two values would be wrong.
+        whole = PayloadReader(requested.source, Budget("The state before and after this turn"))
+        before, after = (PastState(requested.source, state.ref, whole) for state in (past().before, past().after))
         return [] if before.record.runtime == after.record.runtime else _state_changes(before, after)
 
     def children() -> list[kinds.TrajectoryStep]:

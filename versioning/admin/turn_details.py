@@ -6,12 +6,13 @@ from typing import Any
 
 from django.db.models import Q
 
+from cas import limits
 from cas.blobs import ObjectSource
 from cas.references import StateRef
 from versioning import records
 from versioning.conversations import dialects
 from versioning.models import Evaluation, Run, Turn
-from versioning.payloads.reader import PayloadReader
+from versioning.payloads.parts import PartReader
 from versioning.records import kinds
 from versioning.runs import queries
 from versioning.runs.turn_reader import PastAttempt
@@ -27,13 +28,17 @@ class AttemptDetails:
     error: dict[str, Any] | None
 
 
-def attempts_at(source: ObjectSource, run: Run, turn: int) -> list[AttemptDetails]:
+def page_reader(source: ObjectSource) -> PartReader:
+    return PartReader(source, limits.PAGE_MEMORY)
+
+
+def attempts_at(source: ObjectSource, run: Run, turn: int, payloads: PartReader | None = None) -> list[AttemptDetails]:
     """A turn's attempts, oldest first. An attempt with no error was committed, is still running, or lost its runner."""
-    found = []
+    found, payloads = [], payloads or page_reader(source)
     for number, (context, failed) in enumerate(queries.attempts_of(run, turn)):
         failure = records.read_kind(source, failed, kinds.TurnFailure) if failed else None
-        error = PayloadReader(source).load(failure.error) if failure else None
-        past = PastAttempt(source, context, failure.actions if failure else [])
+        error = payloads.load(failure.error) if failure else None
+        past = PastAttempt(source, context, failure.actions if failure else [], payloads=payloads)
         described = (dialects.mapping(error) or {"message": error}) if failure else None
         found.append(AttemptDetails(number, failed or context, past, described))
     return found

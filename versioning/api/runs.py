@@ -2,6 +2,7 @@
 
 import msgspec
 
+from cas.memory import Budget
 from sciencediscovery.protocol import Page, from_row
 from sciencediscovery.protocol import runs as ops
 from sciencediscovery.web import paging
@@ -56,7 +57,7 @@ def get_turn_summary(op: ops.GetTurnSummary, caller: Caller) -> ops.TurnInfo:
 @handles
 def get_turn(op: ops.GetTurn, caller: Caller) -> ops.TurnDetail:
     summary = caller.call(ops.GetTurnSummary(op.run, op.turn))
-    past = PastTurn(caller, summary.step)
+    past = PastTurn(caller, summary.step, PayloadReader(caller, Budget("This turn")))
     return ops.TurnDetail(
         **msgspec.structs.asdict(summary),
         model_input=past.model_input,
@@ -71,13 +72,11 @@ def get_turn(op: ops.GetTurn, caller: Caller) -> ops.TurnDetail:
 
 @handles
 def list_attempts(op: ops.ListAttempts, caller: Caller) -> list[ops.AttemptInfo]:
-    found = []
+    found, errors = [], PayloadReader(caller, Budget("The errors of these attempts"))
     for context, failed in queries.attempts_of(queries.get_run(caller.project, op.run), op.turn):
         failure = records.read_kind(caller, failed, kinds.TurnFailure) if failed else None
         found.append(
-            ops.AttemptInfo(
-                context, failure.actions if failure else [], failure and PayloadReader(caller).load(failure.error)
-            )
+            ops.AttemptInfo(context, failure.actions if failure else [], failure and errors.load(failure.error))
         )
     return found
 

@@ -7,7 +7,8 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from cas.errors import Error
+from cas.errors import Invalid, TooLarge
+from cas.memory import Budget
 from versioning.records import jsontext
 
 Json = dict[str, Any]
@@ -157,8 +158,8 @@ def answered_ids(message: Any) -> list[str]:
     return [found for found in ids if isinstance(found, str)]
 
 
-def normal_call(call: Json) -> Json:
-    """`{id, name, args}`. Arguments that a model wrote as broken JSON stay text, with `argsParseError`."""
+def normal_call(call: Json, budget: Budget | None = None) -> Json:
+    """`{id, name, args}`. Arguments whose JSON is broken or too large stay text, with `argsParseError`."""
     inner = mapping(call.get("function") or call.get("custom")) or call
     normal: Json = {
         "id": call.get("call_id") or call.get("id"),
@@ -167,8 +168,8 @@ def normal_call(call: Json) -> Json:
     }
     if isinstance(inner.get("arguments"), str):
         try:
-            normal["args"] = jsontext.parse(inner["arguments"] or "{}", "The arguments")
-        except Error as error:
+            normal["args"] = jsontext.parse(inner["arguments"] or "{}", "The arguments", budget)
+        except (Invalid, TooLarge) as error:
             normal["argsParseError"] = error.message
     return normal
 

@@ -9,6 +9,7 @@ import msgspec
 
 from cas.blobs import ObjectSource
 from cas.errors import Damaged, Invalid, NotFound, TooLarge
+from cas.memory import Budget
 from cas.references import Ref, StateRef
 from versioning import records
 from versioning.diffs.files import ContentDiff, FileChange, diff_contents, diff_trees
@@ -34,7 +35,7 @@ VALUE_PARTS = {
 
 
 class Fault(msgspec.Struct):
-    """A part that could not be compared, since an object is damaged or missing."""
+    """A part that could not be compared, since an object is damaged or missing, or a value is too large."""
 
     part: str
     code: str
@@ -60,10 +61,10 @@ class Differences(msgspec.Struct, kw_only=True):
         return any((self.model_input, self.reply, self.tool_results, self.state, self.files, self.faults))
 
     def try_part(self, part: str, work: Callable[[], Iterable[T]]) -> list[T]:
-        """The result of `work`. If it meets a damaged or missing object, note a fault and return nothing."""
+        """The result of `work`. If it meets damage, a missing object or a limit, note a fault and return nothing."""
         try:
             return list(work())
-        except (Damaged, NotFound) as error:
+        except (Damaged, NotFound, TooLarge) as error:
             self.faults.append(Fault(part, error.code, error.message))
             return []
 
@@ -90,8 +91,8 @@ def compare(
     found = Differences()
     if old == new:
         return found
-    lists, payloads = Lists(source), PayloadReader(source)
-    if not (sides := found.try_part("record", lambda: [_side(source, ref, lists) for ref in (old, new)])):
+    lists, payloads = Lists(source), PayloadReader(source, Budget("The values of this comparison"))
+    if not (sides := found.try_part("record", lambda: [_side(source, ref, lists, payloads) for ref in (old, new)])):
         return found
     a, b = sides
     if not (a.tree and b.tree):
@@ -116,16 +117,18 @@ def compare(
     return found
 
 
-def _side(source: ObjectSource, ref: Ref, lists: Lists) -> _Side:
+def _side(source: ObjectSource, ref: Ref, lists: Lists, payloads: PayloadReader) -> _Side:
     if not ref.is_record:
         return _Side()
     record = records.read(source, ref)
     if record.kind == "TrajectoryStep":
-        past = PastTurn(source, record.ref)
+        past = PastTurn(source, record.ref, payloads)
         return _Side(TurnContent(past, lists), past.after, past.workspace)
     if record.kind in ("TrajectoryStart", "AgentStateSnapshot"):
         is_start = record.kind == "TrajectoryStart"
-        state = PastState(source, record.as_kind(kinds.TrajectoryStart).initial_state if is_start else record.ref)
+        state = PastState(
+            source, record.as_kind(kinds.TrajectoryStart).initial_state if is_start else record.ref, payloads
+        )
         return _Side(None, state, state.record.workspace)
     try:
         return _Side(tree=tree_of(source, ref))

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from cas.memory import Budget
 from cas.references import Ref
 from versioning.diffs.alignment import gaps
 from versioning.diffs.lines import TextDiff, diff_text
@@ -16,6 +17,7 @@ from versioning.records import jsontext
 Path = tuple[str | int, ...]
 
 _SHORT_TEXT = 80
+_CHANGE_MEMORY = 600  # In bytes, by the time that a change has been sent as JSON.
 
 
 class ValueChange(msgspec.Struct):
@@ -55,12 +57,20 @@ exact = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=_t
 
 
 def diff_values(old: Any, new: Any, path: Path = ()) -> Iterator[ValueChange]:
+    """Raises once the changes would take too much memory. Each takes far more than a number that it reports."""
+    budget = Budget("The differences between two values")
+    for change in _diff(old, new, path):
+        budget.spend(_CHANGE_MEMORY + 8 * len(str(change.path)))
+        yield change
+
+
+def _diff(old: Any, new: Any, path: Path) -> Iterator[ValueChange]:
     if isinstance(old, dict) and isinstance(new, dict):
         yield from _diff_mappings(old, new, path)
     elif isinstance(old, list) and isinstance(new, list):
         for i, j in pairs([*map(exact, old)], [*map(exact, new)]):
             if i is not None and j is not None:
-                yield from diff_values(old[i], new[j], (*path, j))
+                yield from _diff(old[i], new[j], (*path, j))
             elif i is not None:
                 yield ValueChange((*path, i), "removed", old=old[i])
             elif j is not None:
@@ -89,7 +99,7 @@ def pairs(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[in
 def _diff_mappings(old: dict[str, Any], new: dict[str, Any], path: Path) -> Iterator[ValueChange]:
     for key, item in old.items():
         if key in new:
-            yield from diff_values(item, new[key], (*path, key))
+            yield from _diff(item, new[key], (*path, key))
         else:
             yield ValueChange((*path, key), "removed", old=item)
     yield from (ValueChange((*path, key), "added", new=item) for key, item in new.items() if key not in old)

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -10,16 +11,15 @@ from cas import limits
 from cas.batching import batches
 from cas.blobs import Blob, ObjectSource
 from cas.errors import Invalid
+from cas.memory import Budget
 from cas.references import TEXT, Ref, as_ref
 from versioning import records
-from versioning.records import Record, canonical, jsontext
+from versioning.records import Record, footprint, jsontext
 
 _CONTAINERS = ("PayloadList", "PayloadMap")
 _AT_ONCE = 2_000
 # What a value costs in memory besides its text.
-_OVERHEAD = 256
-# A few small nodes can stand for an enormous value. Past this size, the whole is measured before any more is built.
-_MEASURE_PAST = 16 * limits.MIB
+_OVERHEAD = 64
 # Our own structure adds some levels to what a user gave. A much deeper value would overflow its reader's stack.
 _DEEPEST = limits.NESTING + 50
 
@@ -32,75 +32,96 @@ def slot_ref(slot: Any) -> Ref | None:
 
 
 class PayloadReader:
-    """Fetches a level of nodes at a time, and keeps what it has fetched. Every value it returns is a fresh copy."""
+    """Fetches a level of nodes at a time, and keeps what it has fetched. Every value it returns is a fresh copy.
 
-    def __init__(self, source: ObjectSource) -> None:
+    A few small nodes can stand for an enormous value, so each value is measured before any of it is built. It is paid
+    for from `budget`. Without one, each call has a budget of its own.
+    """
+
+    def __init__(self, source: ObjectSource, budget: Budget | None = None) -> None:
         self._source = source
-        self._blobs: dict[Ref, Blob] = {}
-        self._expanded = 0  # About how many bytes of values the current call has built.
-        self._unmeasured: list[Any] = []  # The current call's slots, until their whole size has been checked.
+        self._budget = budget
+        self._limit = budget.limit if budget else limits.VALUE_MEMORY
+        self._forget()
+
+    @property
+    def size(self) -> int:
+        """About how many bytes of memory it has fetched, and built from its budget."""
+        return self._fetched.spent + (self._budget.spent if self._budget else 0)
 
     def load(self, slot: Any) -> Any:
         return self.load_many([slot])[0]
 
     def load_many(self, slots: Iterable[Any]) -> list[Any]:
         slots = list(slots)
-        self._fetch(slots, values=True)
-        self._expanded, self._unmeasured = 0, slots
-        try:
+        with refusing_malformed():
+            self._prepare(slots, values=True)
             return [self._value(slot) for slot in slots]
-        except RecursionError:
-            raise jsontext.too_deep("A payload") from None
-        except (ValueError, TypeError, KeyError) as error:
-            raise _malformed(error) from None
 
     def items(self, slot: Any) -> list[Any]:
         """The slots of a list's items, without reading the items where the list is split."""
-        self._fetch([slot], values=False)
-        self._expanded, self._unmeasured = 0, [slot]
-        ref = slot_ref(slot)
-        if ref and isinstance(node := self._blobs[ref], Record) and node.kind == "PayloadList":
-            try:
-                return [slot_ref(item) or item for item in self._items(node)]
-            except (TypeError, KeyError) as error:
-                raise _malformed(error) from None
+        if (ref := slot_ref(slot)) and ref.is_record:
+            with refusing_malformed():
+                self._prepare([slot], values=False)
+                if isinstance(node := self._blobs[ref], Record) and node.kind == "PayloadList":
+                    return [slot_ref(item) or item for item in self._items(node)]
         whole = self.load(slot)
         if not isinstance(whole, list):
             raise _malformed("expected a list")
         return [jsontext.dump(item).decode() for item in whole]
 
-    def _fetch(self, slots: list[Any], *, values: bool) -> None:
-        """Fetch everything under `slots`. Without `values`, fetch only the nodes of lists, and not their items."""
-        seen: set[Ref] = set()
-        size = 0
-        while level := [ref for ref in dict.fromkeys(map(slot_ref, slots)) if ref and ref not in seen]:
-            seen.update(level)
-            absent = [ref for ref in level if ref not in self._blobs]
-            size += sum(ref.size for ref in absent)
-            _check_size(size)
-            for batch in batches(absent, _AT_ONCE):
-                for blob in self._source.fetch(batch):
-                    self._blobs[blob.ref] = records.decode(blob) if blob.ref.is_record else Blob(blob.ref, blob.read())
-            slots = []
-            for ref in level:
-                if isinstance(node := self._blobs[ref], Record) and node.kind in _CONTAINERS:
-                    slots += node.dependencies if values else _spans(node)
+    def _forget(self) -> None:
+        self._blobs: dict[Ref, Blob] = {}
+        self._sizes: dict[Ref, int] = {}  # The memory that each object's value takes, without the objects it names.
+        self._fetched = Budget("A payload", self._limit)
+
+    def _prepare(self, slots: list[Any], *, values: bool) -> None:
+        """Fetch and pay for everything under `slots`. Without `values`, only the nodes of lists, not their items.
+
+        A repeated node is counted and not expanded, so a refusal is quick.
+        """
+        if self._fetched.spent > limits.SMALL_MEMORY and not self._budget:
+            self._forget()  # Or what earlier calls fetched would count against this one.
+        budget = self._budget or Budget("A payload")
+        size = sum(footprint.of_json(slot) for slot in slots if isinstance(slot, str))
+        level = Counter(filter(None, map(slot_ref, slots)))  # How many times each object occurs at this depth.
+        while level and size <= budget.left:
+            self._fetch([ref for ref in level if ref not in self._blobs])
+            deeper: Counter[Ref] = Counter()
+            for ref, times in level.items():
+                size += times * self._sizes[ref]
+                for inner in _named_by(self._blobs[ref], values=values):
+                    deeper[inner] += times
+            level = deeper
+        budget.spend(size)
+
+    def _fetch(self, refs: list[Ref]) -> None:
+        self._fetched.spend(sum(ref.size for ref in refs))
+        for batch in batches(refs, _AT_ONCE):
+            for blob in self._source.fetch(batch):
+                ref, content = blob.ref, blob.read()
+                kept = blob if isinstance(blob, Record) else Blob(ref, content)
+                if ref.is_record:
+                    size = footprint.of_nested_json(content)
+                    self._fetched.spend(size - ref.size)
+                    kept = records.decode(kept)
+                else:
+                    size = footprint.of_text(content) if ref.media_type == TEXT else footprint.of_json(content)
+                self._blobs[ref], self._sizes[ref] = kept, size + _OVERHEAD
 
     def _value(self, slot: Any, depth: int = 0) -> Any:
         if depth > _DEEPEST:
             raise RecursionError
         if isinstance(slot, str):
-            self._count(len(slot))
-            return _parsed(slot, depth)
+            return parsed(slot, depth)
         ref = slot_ref(slot)
         if not ref:
             return slot
         blob = self._blobs[ref]
-        self._count(ref.size)
         if not isinstance(blob, Record):
             if ref.media_type == TEXT:
                 return blob.read().decode(errors="surrogateescape")
-            return _parsed(blob.read(), depth)
+            return parsed(blob.read(), depth)
         if blob.kind == "PayloadList":
             return [self._value(item, depth + 1) for item in self._items(blob)]
         if blob.kind == "PayloadRef":
@@ -115,9 +136,8 @@ class PayloadReader:
         stack = [iter(node.value["items"])]
         while stack:
             for part in stack[-1]:
-                if span := _span(part):
-                    self._count(span.size)
-                    if not isinstance(inner := self._blobs[span], Record):
+                if span := span_in(part):
+                    if not isinstance(inner := self._blobs[span], Record) or inner.kind != "PayloadList":
                         raise _malformed("a span must be a PayloadList")
                     stack.append(iter(inner.value["items"]))
                     break
@@ -125,30 +145,22 @@ class PayloadReader:
             else:
                 stack.pop()
 
-    def _count(self, size: int) -> None:
-        self._expanded += size + _OVERHEAD
-        if self._expanded > _MEASURE_PAST and self._unmeasured:
-            self._measure(self._unmeasured)
-            self._unmeasured = []
 
-    def _measure(self, slots: list[Any]) -> None:
-        """Refuse slots that would expand past the limit. A repeated node is counted, not expanded, so this is quick."""
-        level, size = Counter(filter(None, map(slot_ref, slots))), 0
-        while level:
-            deeper: Counter[Ref] = Counter()
-            for ref, times in level.items():
-                size += times * ref.size
-                if isinstance(node := self._blobs.get(ref), Record) and node.kind in _CONTAINERS:
-                    size += times * _OVERHEAD * _part_count(node)
-                    for inner in canonical.Survey(node.value).refs:
-                        deeper[as_ref(inner)] += times
-            _check_size(size)
-            level = deeper
+@contextmanager
+def refusing_malformed() -> Iterator[None]:
+    """Turn what goes wrong in reading a malformed payload into a refusal."""
+    try:
+        yield
+    except RecursionError:
+        raise jsontext.too_deep("A payload") from None
+    except (ValueError, TypeError, KeyError) as error:
+        raise _malformed(error) from None
 
 
-def _parsed(text: str | bytes, depth: int) -> Any:
+def parsed(text: str | bytes, depth: int) -> Any:
     """Parse JSON text that lies `depth` levels down in a payload, unless that would nest the payload too deeply."""
-    value = json.loads(text)
+    # Given bytes, `json` would also read UTF-16, whose size we have not measured.
+    value = json.loads(text if isinstance(text, str) else text.decode("utf-8-sig", "surrogatepass"))
     levels_left = _DEEPEST - depth
     if len(text) <= 2 * levels_left or _brackets(text) <= levels_left:
         return value
@@ -167,26 +179,23 @@ def _brackets(text: str | bytes) -> int:
     return text.count(b"[") + text.count(b"{")
 
 
-def _part_count(node: Record) -> int:
-    fields = node.value.values() if isinstance(node.value, dict) else ()
-    return sum(len(parts) for parts in fields if isinstance(parts, list | tuple))
-
-
-def _check_size(size: int) -> None:
-    limits.check(size, limits.PAYLOAD_BYTES, "Bytes that a payload expands to")
-
-
-def _span(part: Any) -> Ref | None:
+def span_in(part: Any) -> Ref | None:
+    """The list that a part of a `PayloadList` stands for, unless the part is an item."""
     if isinstance(part, dict):
         return as_ref(part["span"]) if "span" in part else None
     return getattr(part, "span", None)
 
 
-def _spans(node: Record) -> list[Ref]:
-    items = node.value.get("items") if isinstance(node.value, dict) else None
-    if not isinstance(items, list | tuple):
-        return []
-    return [span for span in map(_span, items) if span]
+def _named_by(node: Blob, *, values: bool) -> Iterable[Ref]:
+    """The objects that a node's value is built from, each as often as it is used. Without `values`, only spans."""
+    if not isinstance(node, Record) or node.kind not in _CONTAINERS or not node.dependencies:
+        return ()
+    if node.kind == "PayloadList":
+        return filter(None, (span_in(part) or (slot_ref(part) if values else None) for part in node.value["items"]))
+    if not values:
+        return ()
+    slots = [node.value["pairs"]] if "pairs" in node.value else [slot for _key, slot in node.value["entries"]]
+    return filter(None, map(slot_ref, slots))
 
 
 def _malformed(cause: object) -> Invalid:

@@ -20,6 +20,7 @@ JSON = "application/vnd.sciencediscovery.payload.v1+json"
 _INLINE_UP_TO = 256  # Such a value stays in its slot, since a reference would be longer.
 _EMBEDDED_UP_TO = 2048  # The same, for a value that only one turn uses.
 _WHOLE_UP_TO = 4096  # One disk block. A larger list or dict may be split into its items.
+_REMEMBERED_PAST = 24  # To remember a shorter value takes far more memory than the value does.
 # Numbers of items.
 _FEW = 64
 _MANY = 256
@@ -89,7 +90,7 @@ class PayloadWriter:
         if slot := self.recall(marshalled):
             return slot, marshalled
         slot = self._store(value, marshalled)
-        if marshalled is not None:
+        if marshalled is not None and len(marshalled) > _REMEMBERED_PAST:
             self._known[_key(marshalled)] = slot
         return slot, marshalled
 

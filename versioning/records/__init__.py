@@ -1,18 +1,22 @@
 """Records: canonical JSON with a kind, a schema version and the objects that they depend on."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import msgspec
 
-from cas import limits
+from cas import limits, memory, record_headers
 from cas.blobs import Blob, ObjectSource
 from cas.errors import Invalid
+from cas.memory import Budget
 from cas.references import RECORD, Ref, RefLike, StateRef, as_state_ref, digest_of
-from versioning.records import canonical
+from versioning.records import canonical, footprint
 from versioning.records.jsontext import too_deep
 
 SCHEMA_VERSION = 1
+# No record of this many bytes takes more than `limits.SMALL_MEMORY`.
+ALWAYS_SMALL = 128 * 1024
 
 Kind = TypeVar("Kind", bound=msgspec.Struct)
 
@@ -57,6 +61,7 @@ def _build(kind: str, value: Any, listed: Sequence[Any], refs: list[Ref], *, is_
     envelope = {"dependencies": listed, "kind": kind, "schemaVersion": SCHEMA_VERSION, "value": value}
     content = canonical.encode(envelope, is_simple=is_simple)
     limits.check(len(content), limits.RECORD_BYTES, "Bytes in a record")
+    make_room(content)  # Or we would store a record that cannot be read.
     return Record(
         ref=StateRef(digest_of(content), len(content), RECORD),
         content=content,
@@ -78,7 +83,9 @@ def decode(blob: Blob) -> Record:
     if not ref.is_record:
         raise _invalid(ref, f"is {ref.media_type!r}, not a record")
     limits.check(ref.size, limits.RECORD_BYTES, "Bytes in a record")
+    memory.expect(ref.size)
     content = blob.read()
+    make_room(content)
     envelope = _envelope(ref, content)
     kind, listed, value = envelope.get("kind"), envelope.get("dependencies"), envelope.get("value")
     if not isinstance(kind, str) or not isinstance(listed, list):
@@ -102,6 +109,32 @@ def decode(blob: Blob) -> Record:
     return Record(ref=ref, content=content, dependencies=dependencies, kind=kind, value=value)
 
 
+def checked(blob: Blob) -> Blob:
+    """Check a stored record, for a caller that needs only its bytes and its dependencies.
+
+    A record that is too large to decode may have been stored under other limits. It must still be verified and
+    exported, so only its header is read.
+    """
+    if blob.ref.size <= ALWAYS_SMALL:
+        return decode(blob)
+    limits.check(blob.ref.size, limits.RECORD_BYTES, "Bytes in a record")
+    with memory.task():
+        memory.expect(blob.ref.size)
+        content = blob.read()
+        if footprint.of_json(content) <= limits.RECORD_MEMORY:
+            return Blob(blob.ref, content, decode(Blob(blob.ref, content)).dependencies)
+        try:
+            return Blob(blob.ref, content, record_headers.parse(content).dependencies)
+        except (msgspec.DecodeError, RecursionError) as error:
+            raise _invalid(blob.ref, f"has no valid header: {error}") from None
+
+
+def make_room(content: bytes) -> None:
+    """Call this before parsing a record. Raises if its value would take too much memory."""
+    if len(content) > ALWAYS_SMALL and footprint.of_nested_json(content) > limits.SMALL_MEMORY:
+        Budget("A record", limits.RECORD_MEMORY).spend(footprint.of_json(content))
+
+
 def _envelope(ref: Ref, content: bytes) -> dict[str, Any]:
     try:
         envelope = msgspec.json.decode(content)
@@ -119,12 +152,24 @@ def _envelope(ref: Ref, content: bytes) -> dict[str, Any]:
 
 
 def read_many(source: ObjectSource, refs: Sequence[Ref]) -> Iterator[Record]:
-    return map(decode, source.fetch(refs))
+    """The records share one budget, since a short list can name a large record many times."""
+    return map(partial(decode_within, Budget("These records", limits.RECORD_MEMORY)), source.fetch(refs))
+
+
+def decode_within(budget: Budget, blob: Blob) -> Record:
+    """Like `decode`, and pays for the record from `budget`."""
+    if not blob.ref.is_record:
+        return decode(blob)  # It refuses without reading anything.
+    budget.spend(blob.ref.size)
+    if not isinstance(blob, Record):
+        blob = Blob(blob.ref, blob.read())
+    budget.spend(footprint.of_json(blob.read()) - blob.ref.size)
+    return decode(blob)
 
 
 def read(source: ObjectSource, ref: Ref) -> Record:
-    [record] = read_many(source, [ref])
-    return record
+    [blob] = source.fetch([ref])
+    return decode(blob)
 
 
 def read_kind(source: ObjectSource, ref: Ref, kind: type[Kind]) -> Kind:

@@ -1,5 +1,6 @@
 """RFC 8785 canonical JSON, and finding the references inside a value."""
 
+from operator import is_
 from typing import Any
 
 import msgspec
@@ -84,12 +85,15 @@ def found_ref(value: Ref | dict[str, Any]) -> Ref:
 
 
 def _as_doubles(value: Any) -> Any:
+    """A part that needs no change is not copied, because a record can be large."""
     if isinstance(value, msgspec.Struct):
         value = msgspec.to_builtins(value)
     if isinstance(value, dict):
-        return {key: _as_doubles(item) for key, item in value.items()}
+        changed = {key: double for key, item in value.items() if (double := _as_doubles(item)) is not item}
+        return value | changed if changed else value
     if isinstance(value, list | tuple):
-        return [_as_doubles(item) for item in value]
+        doubles = [_as_doubles(item) for item in value]
+        return value if all(map(is_, doubles, value)) else doubles
     if isinstance(value, int) and abs(value) > MAX_SAFE_INTEGER:
         return float(value)
     return value

@@ -12,7 +12,7 @@ _AT_ONCE = 2_000
 
 
 def walk(source: ObjectSource, roots: Iterable[Ref]) -> Iterator[Blob]:
-    """Each distinct reference once, nearest first. Records come decoded. Read a blob before taking the next."""
+    """Each distinct reference once, nearest first. Records come checked. Read a blob before taking the next."""
     with closing(Trail()) as trail:
         trail.add_all(roots)
         yield from follow(source, trail)
@@ -22,7 +22,7 @@ def follow(source: ObjectSource, trail: Trail) -> Iterator[Blob]:
     """Like `walk`, from the references in `trail`. Afterwards `trail.parent` says what led to each object."""
     for refs in trail.batches(_AT_ONCE):
         for blob in source.fetch(refs):
-            found = records.decode(blob) if blob.ref.is_record else blob
+            found = records.checked(blob) if blob.ref.is_record else blob
             if found.dependencies:
                 trail.add_all(found.dependencies, found.ref)
             yield found

@@ -1,6 +1,7 @@
 """Everything that moves a run: its start, each attempt, failure and step, its end, and a resume.
 
-Each is one transaction, and each may be repeated when its reply was lost.
+Each is one transaction, and each may be repeated when its reply was lost. Records are read and checked before the
+transaction, so that however large they are, no other writer waits for that.
 """
 
 import re
@@ -14,12 +15,11 @@ from cas.blobs import Blob
 from cas.db import sql
 from cas.errors import Conflict, Invalid
 from cas.models import Project
-from cas.objects import Write
+from cas.objects import Staged, Write
 from cas.references import Ref, StateRef, ref_from_line
 from versioning import records, refnames, refs
-from versioning.admission import writing
+from versioning.admission import staging, writing
 from versioning.models import Run, Turn
-from versioning.payloads.reader import PayloadReader
 from versioning.records import kinds
 from versioning.records.jsontext import printable
 from versioning.runs import queries, step_checks, summaries
@@ -46,6 +46,36 @@ class _RunRow(NamedTuple):
     head: Ref | None
 
 
+class CheckedStart(NamedTuple):
+    """What `open_run` needs to know of a start's records."""
+
+    ref: StateRef
+    state: kinds.AgentStateSnapshot
+    model: str
+
+
+class CheckedStep(NamedTuple):
+    """What `add_step` needs to know of a step's records."""
+
+    row: Turn
+    before: kinds.AgentStateSnapshot
+    model: str
+
+
+def check_start(staged: Staged, start: StateRef) -> CheckedStart:
+    source = CachedRecords(staged)
+    state = step_checks.check_start(source, records.read_kind(source, start, kinds.TrajectoryStart))
+    step_checks.check_tree(staged, state.workspace)
+    behavior = records.read_kind(source, state.manifest, kinds.AgentManifest).behavior
+    return CheckedStart(start, state, summaries.model_name(summaries.part_reader(staged).load(behavior)))
+
+
+def check_step(staged: Staged, step: StateRef) -> CheckedStep:
+    past = PastTurn(CachedRecords(staged), step, summaries.part_reader(staged))
+    step_checks.check_step(past)
+    return CheckedStep(summaries.summarise(past, staged), past.before.record, summaries.model_name(past.model_result))
+
+
 def start_run(
     project: Project,
     blobs: Iterable[Blob],
@@ -55,35 +85,35 @@ def start_run(
     parent: str | None,
     forked_from: str | None,
 ) -> Run:
-    with writing(project, blobs) as write:
-        return open_run(write, start=start, session=session, parent=parent, forked_from=forked_from)
+    with staging(project, blobs) as staged:
+        checked = check_start(staged, start)
+        with staged.transaction() as write:
+            return open_run(write, checked, session=session, parent=parent, forked_from=forked_from)
 
 
 def open_run(
-    write: Write, *, start: StateRef, session: str = "", parent: str | None = None, forked_from: str | None = None
+    write: Write, checked: CheckedStart, *, session: str = "", parent: str | None = None, forked_from: str | None = None
 ) -> Run:
-    """Open the run that `start` describes. A fork's initial state follows a turn of `forked_from`."""
-    project = write.project
-    revision, state = step_checks.check_start(write, records.read_kind(write, start, kinds.TrajectoryStart))
-    name = check_run_name(revision.trajectory_id)
+    """Open the run that a start describes. A fork's initial state follows a turn of `forked_from`."""
+    project, start, state = write.project, checked.ref, checked.state
+    name = check_run_name(state.trajectory_id)
     if existing := queries.runs_of(project).filter(name=name).first():
         if existing.start != start:
             raise Conflict("RUN_EXISTS", f"This project already has a run {name!r}. Resume it, or choose another id.")
         return existing
-    if summaries.label(revision.agent_id) != revision.agent_id:
+    if summaries.label(state.agent_id) != state.agent_id:
         raise Invalid("INVALID_NAME", f"An agent's name is one line of at most {limits.NAME_CHARACTERS} characters.")
     origin = queries.get_run(project, forked_from) if forked_from else None
     forked_step = queries.get_turn(origin, state.turn - 1).step if origin and state.turn else None
     if state.predecessor != forked_step or (state.turn and not origin):
         raise Invalid("INVALID_STEP", "A run starts at turn 0 with no predecessor, or as a fork of its origin's turn.")
-    behavior = records.read_kind(write, revision.manifest, kinds.AgentManifest).behavior
     refs.move_if_equals(write, refnames.run_start(name), None, start)
     now = timezone.now()
     return Run.objects.create(
         project=project,
         name=name,
-        agent=revision.agent_id,
-        model=summaries.model_name(PayloadReader(write).load(behavior)),
+        agent=state.agent_id,
+        model=checked.model,
         session=session,
         start=start,
         head=state.predecessor,
@@ -106,38 +136,43 @@ def check_run_name(name: str) -> str:
 
 def commit_attempt(project: Project, blobs: Iterable[Blob], *, run: str, epoch: int, context: StateRef) -> None:
     """Root a model's input before the model is called."""
-    with writing(project, blobs) as write:
-        attempt = PastAttempt(CachedRecords(write), context, [])
-        step_checks.check_context(attempt.source, attempt.context, attempt.before.record)
-        _check_follows_head(_get_row(write, run), epoch, attempt.before.record)
-        refs.move(write, refnames.attempts(run, attempt.context.turn), context)
+    with staging(project, blobs) as staged:
+        attempt = PastAttempt(CachedRecords(staged), context, [])
+        before = attempt.before.record
+        step_checks.check_context(attempt.source, attempt.context, before)
+        with staged.transaction() as write:
+            _check_follows_head(_get_row(write, run), epoch, before)
+            refs.move(write, refnames.attempts(run, before.turn), context)
 
 
 def commit_failure(project: Project, blobs: Iterable[Blob], *, run: str, epoch: int, failure: StateRef) -> None:
     """Root the record of a failed attempt. The head stays where it is."""
-    with writing(project, blobs) as write:
-        attempt = PastAttempt(write, records.read_kind(write, failure, kinds.TurnFailure).context, [])
-        _check_follows_head(_get_row(write, run), epoch, attempt.before.record)
-        refs.move(write, refnames.failures(run, attempt.before.record.turn), failure)
+    with staging(project, blobs) as staged:
+        source = CachedRecords(staged)
+        before = PastAttempt(source, records.read_kind(source, failure, kinds.TurnFailure).context, []).before.record
+        with staged.transaction() as write:
+            _check_follows_head(_get_row(write, run), epoch, before)
+            refs.move(write, refnames.failures(run, before.turn), failure)
 
 
 def commit_step(project: Project, blobs: Iterable[Blob], *, run: str, epoch: int, step: StateRef) -> None:
-    with writing(project, blobs) as write:
-        add_step(write, run=run, epoch=epoch, step=step)
+    with staging(project, blobs) as staged:
+        checked = check_step(staged, step)
+        with staged.transaction() as write:
+            add_step(write, checked, run=run, epoch=epoch)
 
 
-def add_step(write: Write, *, run: str, epoch: int, step: StateRef) -> None:
-    past, current = PastTurn(CachedRecords(write), step), _get_row(write, run)
-    turn = past.step.turn
-    if turn < current.turns and Turn.objects.filter(run=current.pk, turn=turn, step=step).exists():
+def add_step(write: Write, checked: CheckedStep, *, run: str, epoch: int) -> None:
+    row, current = checked.row, _get_row(write, run)
+    if row.turn < current.turns and Turn.objects.filter(run=current.pk, turn=row.turn, step=row.step).exists():
         return  # This commit has been made already, and its reply was lost.
-    step_checks.check_step(past)
-    _check_follows_head(current, epoch, past.before.record)
-    refs.record_move(write, refnames.run_head(run), step)  # We hold the project's lock, so the head cannot have moved.
-    row = summaries.summarise(past, current.pk)
+    _check_follows_head(current, epoch, checked.before)
+    # We hold the project's lock, so the head cannot have moved.
+    refs.record_move(write, refnames.run_head(run), row.step)
+    row.run_id = current.pk
     sql.insert(row)
-    model, now = summaries.model_name(past.model_result), sql.timestamp(timezone.now())
-    sql.query(_ADVANCE, step.to_line(), now, row.input_tokens, row.output_tokens, model, current.pk)
+    now = sql.timestamp(timezone.now())
+    sql.query(_ADVANCE, row.step.to_line(), now, row.input_tokens, row.output_tokens, checked.model, current.pk)
 
 
 def finish_run(project: Project, *, run: str, epoch: int, status: str, error: str = "") -> Run:

@@ -14,7 +14,6 @@ from cas.models import Project
 from cas.references import StateRef
 from versioning import records, refnames, refs
 from versioning.models import LiveRef, RefEntry, Run, Turn
-from versioning.payloads.reader import PayloadReader
 from versioning.records import kinds
 from versioning.runs import summaries
 from versioning.runs.turn_reader import PastTurn
@@ -38,11 +37,11 @@ class StepChain:
         _require(initial.agent_revision == record.revision, start, "its initial state names another revision")
         _require(initial.turn <= _LAST_TURN, start, "its turn is out of range")
         behavior = records.read_kind(source, initial.manifest, kinds.AgentManifest).behavior
-        return cls(start, initial, summaries.model_name(PayloadReader(source).load(behavior)), [])
+        return cls(start, initial, summaries.model_name(summaries.part_reader(source).load(behavior)), [])
 
     def add(self, source: ObjectSource, ref: StateRef) -> kinds.TrajectoryStep:
         """Add a row for the run's next step. The checks ask no more than the original system guarantees."""
-        past = PastTurn(source, ref)
+        past = PastTurn(source, ref, summaries.part_reader(source))
         step, initial = past.step, self.initial
         _require(
             (step.trajectory_id, step.agent_id) == (initial.trajectory_id, initial.agent_id), ref, "it is another run's"
@@ -55,7 +54,7 @@ class StepChain:
             )
         lowest = self.rows[-1].turn + 1 if self.rows else initial.turn
         _require(lowest <= step.turn <= _LAST_TURN, ref, "its turn does not come after the one before")
-        self.rows.append(summaries.summarise(past, 0))
+        self.rows.append(summaries.summarise(past, source))
         self.model = self.model or summaries.model_name(past.model_result)
         return step
 
@@ -65,10 +64,10 @@ class StepChain:
         for turn in reversed(range(self.initial.turn)):
             if not ref:
                 return
-            past = PastTurn(source, ref)
+            past = PastTurn(source, ref, summaries.part_reader(source))
             if past.step.turn != turn:
                 return
-            yield summaries.summarise(past, 0)
+            yield summaries.summarise(past, source)
             ref = past.step.parent
 
 

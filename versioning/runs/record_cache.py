@@ -8,32 +8,34 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 
 from cas.blobs import Blob
-from cas.objects import Write
+from cas.memory import Budget
+from cas.objects import Staged
 from cas.references import Ref
 from versioning import records
 
 _MOST_RECORDS = 1024
-_LARGEST_BYTES = 8192
+_LARGEST_MEMORY = 48 * 1024  # A step with twenty tool calls takes less.
 
 _parsed: OrderedDict[Ref, records.Record] = OrderedDict()
 
 
 class CachedRecords:
-    """The objects of a write's project, with small records already parsed."""
+    """The records that a commit checks, already parsed. Those that were not in the cache share one budget."""
 
-    def __init__(self, write: Write) -> None:
-        self._write = write
+    def __init__(self, staged: Staged) -> None:
+        self._staged = staged
+        self._budget = Budget("The records of a turn")
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
-        # This refuses at once unless the project holds all of `refs`. It reads nothing, since we do not iterate it.
-        self._write.fetch(refs)
+        self._staged.rely_on(refs)
         return (_parsed.get(ref) or self._read(ref) for ref in refs)
 
     def _read(self, ref: Ref) -> Blob:
-        [blob] = self._write.fetch([ref])
-        if not ref.is_record or ref.size > _LARGEST_BYTES:
-            return blob
-        record = _parsed[ref] = records.decode(blob)
-        if len(_parsed) > _MOST_RECORDS:
-            _parsed.popitem(last=False)
+        [blob] = self._staged.fetch([ref])
+        before = self._budget.spent
+        record = records.decode_within(self._budget, blob)
+        if self._budget.spent - before <= _LARGEST_MEMORY:
+            _parsed[ref] = record
+            if len(_parsed) > _MOST_RECORDS:
+                _parsed.popitem(last=False)
         return record

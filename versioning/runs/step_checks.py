@@ -11,17 +11,15 @@ from versioning.records import kinds
 from versioning.runs.turn_reader import PastTurn
 
 
-def check_start(
-    source: ObjectSource, start: kinds.TrajectoryStart
-) -> tuple[kinds.AgentRevision, kinds.AgentStateSnapshot]:
+def check_start(source: ObjectSource, start: kinds.TrajectoryStart) -> kinds.AgentStateSnapshot:
+    """Returns the initial state."""
     state = records.read_kind(source, start.initial_state, kinds.AgentStateSnapshot)
     _require(state.agent_revision == start.revision, "the initial state must name the start's revision")
     _require(state.phase == "before", "the initial state's phase must be 'before'")
     revision = _check_revision(source, state)
     manifest = records.read_kind(source, revision.manifest, kinds.AgentManifest)
     records.read_kind(source, manifest.harness, kinds.HarnessBuild)
-    _check_tree(source, state.workspace)
-    return revision, state
+    return state
 
 
 def check_context(source: ObjectSource, context: kinds.ContextAssemblyRecord, before: kinds.AgentStateSnapshot) -> None:
@@ -72,7 +70,7 @@ def _check_revision(source: ObjectSource, state: kinds.AgentStateSnapshot) -> ki
     return revision
 
 
-def _check_tree(source: ObjectSource, tree: StateRef) -> None:
+def check_tree(source: ObjectSource, tree: StateRef) -> None:
     _require(records.read(source, tree).kind == "WorkspaceTree", "a state's workspace must be a WorkspaceTree")
 
 

@@ -1,12 +1,13 @@
 """The row that lets a list show a turn without reading its records."""
 
-from collections import Counter
 from datetime import UTC, datetime
 from typing import Any
 
 from cas import limits
+from cas.blobs import ObjectSource
 from versioning.conversations import dialects
 from versioning.models import Turn
+from versioning.payloads.parts import PartReader
 from versioning.records.jsontext import printable
 from versioning.runs.turn_reader import PastTurn
 from versioning.trees.reader import TreeReader
@@ -14,18 +15,20 @@ from versioning.trees.reader import TreeReader
 _SAID_CHARACTERS = 300
 
 
-def summarise(past: PastTurn, run_id: int) -> Turn:
-    """An unsaved row."""
+def part_reader(source: ObjectSource) -> PartReader:
+    """A summary needs a few short fields, so of a large payload it reads only a part."""
+    return PartReader(source, limits.SMALL_MEMORY)
+
+
+def summarise(past: PastTurn, source: ObjectSource) -> Turn:
+    """An unsaved row, without its run. Give `past` a `part_reader`. Trees are read from `source`."""
     reply = past.model_result
     said = "\n".join(filter(None, map(dialects.text_of, dialects.reply_messages(reply))))
     calls = past.payloads.load_many(action.call for action in past.tool_actions)
-    changes = TreeReader(past.source).changes(past.before.record.workspace, past.workspace)
-    # By whether the file was there before the turn, and whether it is there after.
-    files = Counter((change.old is not None, change.new is not None) for change in changes)
+    files = TreeReader(source).count_changes(past.before.record.workspace, past.workspace)
     input_tokens, output_tokens = dialects.usage_of(reply)
     dropped = dialects.mapping(past.payloads.load(past.context.trace)).get("dropped")
     return Turn(
-        run_id=run_id,
         turn=past.step.turn,
         step=past.ref,
         workspace=past.workspace,
@@ -35,9 +38,9 @@ def summarise(past: PastTurn, run_id: int) -> Turn:
         attempts=min(past.context.attempt + 1, 2**31 - 1),
         messages_dropped=dropped if type(dropped) is int and 0 < dropped < 2**31 else 0,
         subagents=len(past.step.child_trajectories),
-        files_added=files[False, True],
-        files_changed=files[True, True],
-        files_removed=files[True, False],
+        files_added=files.added,
+        files_changed=files.changed,
+        files_removed=files.removed,
         input_tokens=input_tokens,
         output_tokens=output_tokens,
         started_at=moment(past.step.started_at),
@@ -47,7 +50,11 @@ def summarise(past: PastTurn, run_id: int) -> Turn:
 
 def label(value: Any) -> str:
     """A name from a payload, as one short line."""
-    return " ".join(printable(value).split())[: limits.NAME_CHARACTERS] if isinstance(value, str) else ""
+    return (
+        " ".join(printable(value[: limits.TEXT_CHARACTERS]).split())[: limits.NAME_CHARACTERS]
+        if isinstance(value, str)
+        else ""
+    )
 
 
 def model_name(settings: Any) -> str:

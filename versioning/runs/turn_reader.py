@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 from cas.blobs import ObjectSource
@@ -62,9 +63,16 @@ class PastState:
 class PastAttempt:
     """One try at a turn: the model's input, and what came of it."""
 
-    def __init__(self, source: ObjectSource, context: StateRef, actions: list[StateRef], error: Any = None) -> None:
+    def __init__(
+        self,
+        source: ObjectSource,
+        context: StateRef,
+        actions: list[StateRef],
+        error: Any = None,
+        payloads: PayloadReader | None = None,
+    ) -> None:
         self.source = source
-        self.payloads = PayloadReader(source)
+        self.payloads = payloads or PayloadReader(source)
         self.error = error
         self._context = context
         self._actions = actions
@@ -113,10 +121,10 @@ class PastAttempt:
 class PastTurn(PastAttempt):
     """A committed turn. `state`, `history`, `transcript` and `workspace` are as it left them."""
 
-    def __init__(self, source: ObjectSource, ref: StateRef) -> None:
+    def __init__(self, source: ObjectSource, ref: StateRef, payloads: PayloadReader | None = None) -> None:
         self.ref = ref
         self.step = records.read_kind(source, ref, kinds.TrajectoryStep)
-        super().__init__(source, self.step.context, self.step.actions)
+        super().__init__(source, self.step.context, self.step.actions, payloads=payloads)
 
     @cached_property
     def after(self) -> PastState:
@@ -146,7 +154,8 @@ class PastTurn(PastAttempt):
     def events(self) -> dict[str, list[Any]]:
         found = records.read_many(self.source, [segment.events for segment in self.step.event_segments])
         segments = [record.as_kind(kinds.EventSegment) for record in found]
-        return {segment.stream: self.payloads.load_many(segment.events) for segment in segments}
+        events = iter(self.payloads.load_many(event for segment in segments for event in segment.events))
+        return {segment.stream: list(islice(events, len(segment.events))) for segment in segments}
 
 
 def tree_of(source: ObjectSource, ref: Ref) -> StateRef:

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from cas import limits
+from cas import limits, memory
 from cas.blobs import Blob
 from cas.errors import Invalid
 from cas.references import DataRef, StateRef
@@ -83,6 +83,7 @@ def _tree_in(blob: Blob) -> WorkspaceTree:
     """Skip the check of canonical form, which admission has made. If parsing fails, `records.decode` says why."""
     if blob.ref.is_record and not isinstance(blob, Record):
         limits.check(blob.ref.size, limits.RECORD_BYTES, "Bytes in a record")
+        memory.expect(4 * blob.ref.size)  # The entries take about three times as much as their text.
         blob = Blob(blob.ref, blob.read())
         with suppress(ValueError, RecursionError, msgspec.DecodeError, Invalid):
             return _parse(blob.read()).value

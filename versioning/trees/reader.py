@@ -1,17 +1,21 @@
 """Looking into stored trees."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import msgspec
 
-from cas import limits
+from cas import limits, memory
 from cas.batching import batches
 from cas.blobs import Blob, ObjectSource, shown
 from cas.errors import NotFound
+from cas.memory import Budget
 from cas.references import Ref, StateRef
 from versioning.trees.nodes import EMPTY_TREE, Directory, Entry, entries_of, unshared_entries
 
-_AT_ONCE = 1_000
+_AT_ONCE, _PAIRS_AT_ONCE = 1_000, 100
+_CHANGE_MEMORY = 1_400  # In bytes, by the time that a change has been sent as JSON.
 _WIDE_BYTES = 50_000  # About 150 files. Wider trees are compared without parsing the entries that they share.
 
 
@@ -21,6 +25,31 @@ class Change(msgspec.Struct):
     path: bytes
     old: Entry | None
     new: Entry | None
+
+
+class ChangeCounts(msgspec.Struct):
+    added: int = 0
+    changed: int = 0
+    removed: int = 0
+
+    def add(self, old: Entry | None, new: Entry | None, *, times: int) -> None:
+        if old is None:
+            self.added += times
+        elif new is None:
+            self.removed += times
+        else:
+            self.changed += times
+
+
+_Pair = tuple[StateRef, StateRef]
+
+
+class _Difference(NamedTuple):
+    """How two folders differ under one name: in the folders below it, in the entry itself, or in both."""
+
+    name: bytes
+    subtrees: _Pair | None
+    leaves: tuple[Entry | None, Entry | None] | None
 
 
 class TreeReader:
@@ -54,48 +83,80 @@ class TreeReader:
                     pending.append((prefix + name + b"/", entry.tree))
 
     def changes(self, old: StateRef, new: StateRef) -> Iterator[Change]:
-        """What differs, shallowest first. Equal subtrees are never read."""
+        """What differs, shallowest first. Equal subtrees are never read. Refuses to list more than fits in memory."""
+        budget = Budget("The differences between two trees", limits.RECORD_MEMORY)
         level = [(b"", old, new)] if old != new else []
-        count = 0
         while level:
             limits.check(level[0][0].count(b"/"), limits.TREE_DEPTH, "Depth of a tree")
-            self._fetch(ref for _prefix, *pair in level if not _are_wide(*pair) for ref in pair)
+            pairs = dict.fromkeys((left, right) for _prefix, left, right in level)
+            budget.spend(2 * sum(left.size + right.size for left, right in pairs))
+            differences = dict(self._differences(pairs))
             deeper = []
             for prefix, left, right in level:
-                before, after = self._entries_to_compare(left, right)
-                differing = [name for name in before.keys() | after.keys() if before.get(name) != after.get(name)]
-                for name in sorted(differing):
-                    count += 1
-                    limits.check(count, limits.TREE_ENTRIES, "Differences between two trees")
-                    if count == 50_000:  # A few small trees can stand for an enormous one, so check the limits early.
-                        self._check_expansion(old)
-                        self._check_expansion(new)
-                    old_tree, old_leaf = _subtree_and_leaf(before.get(name))
-                    new_tree, new_leaf = _subtree_and_leaf(after.get(name))
-                    if old_tree != new_tree:
-                        deeper.append((prefix + name + b"/", old_tree, new_tree))
-                    both_folders = isinstance(before.get(name), Directory) and isinstance(after.get(name), Directory)
-                    if old_leaf != new_leaf and not both_folders:
-                        yield Change(prefix + name, old_leaf, new_leaf)
+                for name, subtrees, leaves in differences[left, right]:
+                    budget.spend(_CHANGE_MEMORY + 8 * (len(prefix) + len(name)))
+                    if subtrees:
+                        deeper.append((prefix + name + b"/", *subtrees))
+                    if leaves:
+                        yield Change(prefix + name, *leaves)
             level = deeper
+
+    def count_changes(self, old: StateRef, new: StateRef) -> ChangeCounts:
+        """How many `changes` there are. A repeated folder is compared once, and no path is built."""
+        level = Counter([(old, new)] if old != new else [])  # How many times each pair occurs at this depth.
+        counts, total, depth, size = ChangeCounts(), 0, 0, 0
+        while level:
+            limits.check(depth, limits.TREE_DEPTH, "Depth of a tree")
+            size += sum(left.size + right.size for left, right in level)
+            limits.check(size, limits.COMPARED_TREE_BYTES, "Bytes of the folders that differ between two trees")
+            deeper: Counter[_Pair] = Counter()
+            for pair, differences in self._differences(level):
+                total += level[pair] * len(differences)
+                limits.check(total, limits.TREE_ENTRIES, "Differences between two trees")
+                for _name, subtrees, leaves in differences:
+                    if subtrees:
+                        deeper[subtrees] += level[pair]
+                    if leaves:
+                        counts.add(*leaves, times=level[pair])
+            level, depth = deeper, depth + 1
+        return counts
+
+    def _differences(self, pairs: Iterable[_Pair]) -> Iterator[tuple[_Pair, list[_Difference]]]:
+        """Each pair of trees with its differing entries, by name. Only a few trees are in memory at a time."""
+        for batch in batches(pairs, _PAIRS_AT_ONCE):
+            reader = TreeReader(self._source)
+            reader._fetch(ref for pair in batch for ref in pair if not _are_wide(*pair) and ref.size <= _WIDE_BYTES)
+            for pair in batch:
+                before, after = reader._entries_to_compare(*pair)
+                differing = [name for name in before.keys() | after.keys() if before.get(name) != after.get(name)]
+                yield pair, [_difference(name, before.get(name), after.get(name)) for name in sorted(differing)]
 
     def _entries_to_compare(self, left: StateRef, right: StateRef) -> Iterable[dict[bytes, Entry]]:
         if not _are_wide(left, right):
-            return self._trees[left], self._trees[right]
+            return [
+                self._trees[ref] if ref in self._trees else entries_of(next(self._source.fetch([ref])))
+                for ref in (left, right)
+            ]
+        memory.expect(3 * (left.size + right.size))
         return unshared_entries(*(Blob(blob.ref, blob.read()) for blob in self._source.fetch([left, right])))
 
     def _check_expansion(self, tree: StateRef) -> None:
-        level, count, depth = {tree: 1}, 0, 0  # How many times each tree occurs at this depth.
+        paths = Budget("The paths that a tree expands to")
+        # For each tree at this depth: how many times it occurs, and the lengths of the paths to it, added up.
+        level, count, depth = {tree: (1, 0)}, 0, 0
         while level:
             limits.check(depth, limits.TREE_DEPTH, "Depth of a tree")
             self._fetch(level)
-            deeper: dict[StateRef, int] = {}
-            for ref, times in level.items():
-                count += times * len(self._trees[ref])
-                for entry in self._trees[ref].values():
+            deeper: dict[StateRef, tuple[int, int]] = {}
+            for ref, (times, length) in level.items():
+                entries = self._trees[ref]
+                count += times * len(entries)
+                limits.check(count, limits.TREE_ENTRIES, "Entries that a tree expands to")
+                paths.spend(length * len(entries) + times * sum(map(len, entries)))
+                for name, entry in entries.items():
                     if isinstance(entry, Directory):
-                        deeper[entry.tree] = deeper.get(entry.tree, 0) + times
-            limits.check(count, limits.TREE_ENTRIES, "Entries that a tree expands to")
+                        more_times, more_length = deeper.get(entry.tree, (0, 0))
+                        deeper[entry.tree] = more_times + times, more_length + length + times * (len(name) + 1)
             level, depth = deeper, depth + 1
 
     def _fetch(self, trees: Iterable[Ref]) -> None:
@@ -107,6 +168,14 @@ class TreeReader:
 
 def _are_wide(left: StateRef, right: StateRef) -> bool:
     return min(left.size, right.size) > _WIDE_BYTES and max(left.size, right.size) <= limits.RECORD_BYTES
+
+
+def _difference(name: bytes, old: Entry | None, new: Entry | None) -> _Difference:
+    old_tree, old_leaf = _subtree_and_leaf(old)
+    new_tree, new_leaf = _subtree_and_leaf(new)
+    both_folders = isinstance(old, Directory) and isinstance(new, Directory)
+    subtrees = (old_tree, new_tree) if old_tree != new_tree else None
+    return _Difference(name, subtrees, (old_leaf, new_leaf) if old_leaf != new_leaf and not both_folders else None)
 
 
 def _subtree_and_leaf(entry: Entry | None) -> tuple[StateRef, Entry | None]:

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from cas.blobs import ObjectSource
+from cas.memory import Budget
 from sciencediscovery.exchange.transcripts import atif_parts as parts
 from sciencediscovery.exchange.transcripts.source import UNMATCHED
 from versioning import records
@@ -21,11 +22,12 @@ _SETTINGS = ("model", "system", "instructions", "tools")
 class StepBuilder:
     """Give it a run's turns in order. `steps` and `tools` then hold the trajectory's steps and tool definitions."""
 
-    def __init__(self, source: ObjectSource) -> None:
+    def __init__(self, source: ObjectSource, budget: Budget) -> None:
         self.steps: list[Json] = []
         self.tools: dict[str, Json] = {}
         self._source = source
-        self._settings_reader = PayloadReader(source)  # Shared by all turns, whose settings seldom differ.
+        self._budget = budget
+        self._settings: dict[str, tuple[Any, Any]] = {}  # The latest slot and value of each.
         self._system: Any = None
         self._covered = 0  # How many messages of the transcript the steps cover.
         self._unanswered: list[tuple[Json, str]] = []  # The latest agent step's open calls, with their ATIF ids.
@@ -144,7 +146,7 @@ class StepBuilder:
         self._unanswered, self._expected_results = [], []
         for message in messages:
             for call in dialects.calls_in(message):
-                self._add_call(step, dialects.normal_call(call))
+                self._add_call(step, dialects.normal_call(call, self._budget))
         return step
 
     def _add_call(self, step: Json, call: Json) -> None:
@@ -184,8 +186,14 @@ class StepBuilder:
             return {}
         if node and node.kind == "PayloadMap" and "entries" in node.value:
             slots = {json.loads(key): slot for key, slot in node.value["entries"]}
-            return {key: self._settings_reader.load(slots[key]) for key in _SETTINGS if key in slots}
-        return mapping(past.model_input)
+            return {key: self._setting(key, slots[key]) for key in _SETTINGS if key in slots}
+        return mapping(PayloadReader(self._source).load(request))
+
+    def _setting(self, key: str, slot: Any) -> Any:
+        """Settings seldom differ from turn to turn, so one is read, and paid for, only when it has changed."""
+        if key not in self._settings or self._settings[key][0] != slot:
+            self._settings[key] = slot, PayloadReader(self._source, self._budget).load(slot)
+        return self._settings[key][1]
 
 
 def add_observation(step: Json, result: Json) -> None:

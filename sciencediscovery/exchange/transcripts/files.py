@@ -1,18 +1,23 @@
 """Reading a transcript file as JSON, and the side files that it names: media, subagents and continuations."""
 
-import json
+import codecs
 import os
 import re
+from collections import deque
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cas import limits
 from cas.blobs import Blob, blob_of, blob_of_file, shown
 from cas.errors import Invalid
+from cas.memory import Budget
 from cas.references import Ref
 from versioning.payloads.values import plain
-from versioning.records import jsontext
+from versioning.records import footprint, jsontext
 
+ITEM_MEMORY = 400  # The bytes that a `JsonItem` takes besides its value.
+_PADDING = re.compile(rb"\A(?:\xef\xbb\xbf|[ \t])++")
 # Matches a URL, a drive letter, an absolute path, and characters that no portable path has.
 _NOT_RELATIVE = re.compile(r"^[a-zA-Z][a-zA-Z0-9+.-]*:|^/|[\\\x00\ud800-\udfff]")
 # A media file must have one of these extensions. Otherwise a transcript could call `.env` an image, and get it stored.
@@ -29,38 +34,50 @@ def read_bytes(path: Path) -> bytes:
 class JsonItem(NamedTuple):
     place: str  # For messages, such as "Line 3 of runs.jsonl".
     value: Any
-    line: str | None = None  # The value's text, if it is one line of several.
+    line: bytes | None = None  # The value's text in UTF-8, if it is one line of several.
 
 
-def parse_json_or_lines(content: bytes, name: str) -> list[JsonItem]:
+def parse_json_or_lines(content: bytes, name: str, budget: Budget) -> list[JsonItem]:
     """The one value of a JSON file or each value of a JSON Lines file."""
     try:
-        text = content.decode(json.detect_encoding(content), "surrogatepass")
+        text = jsontext.as_utf8(content)
+        deque(footprint.decoded_chunks(text, "utf-8", "surrogatepass"), maxlen=0)
     except UnicodeDecodeError as error:
-        raise Invalid("INVALID_JSON", f"{name} is not UTF-8 or UTF-16 text: {error}. Save it as UTF-8.") from None
-    # Files that were joined end to end may each have brought a byte order mark.
+        raise Invalid(
+            "INVALID_JSON", f"{name} is not UTF-8 or UTF-16 text: {error.reason}. Save it as UTF-8."
+        ) from None
     lines = (
         (f"Line {number} of {name}", stripped)
-        for number, line in enumerate(re.finditer(r"([^\r\n]*)(\r\n?|\n|\Z)", text), 1)
-        if (stripped := line[1].strip("\ufeff \t"))
+        for number, line in enumerate(re.finditer(rb"([^\r\n]*)(\r\n?|\n|\Z)", text), 1)
+        if (stripped := _stripped(line[1]))
     )
+
+    def item(place: str, line: bytes) -> JsonItem:
+        budget.spend(ITEM_MEMORY)
+        return JsonItem(place, jsontext.parse(line, place, budget), line)
+
     first = next(lines, None)
     if first is None:
         raise Invalid("UNKNOWN_TRANSCRIPT", f"{name} is empty.")
-    place, line = first
     try:
-        values = [JsonItem(place, jsontext.parse(line), line)]
+        values = [item(*first)]
     except Invalid:  # The first line is not a value by itself, so this is not JSON Lines.
-        return [JsonItem(name, jsontext.parse(text, name))]
-    values += [JsonItem(place, jsontext.parse(line, place), line) for place, line in lines]
+        return [JsonItem(name, jsontext.parse(text, name, budget))]
+    values += starmap(item, lines)
     return values if len(values) > 1 else [JsonItem(name, values[0].value)]
+
+
+def _stripped(line: bytes) -> bytes:
+    """Files that were joined end to end may each have brought a byte order mark."""
+    return _PADDING.sub(b"", line, count=1).rstrip(b" \t").removesuffix(codecs.BOM_UTF8)
 
 
 class SideFiles:
     """The files that one run's source names. A file that is absent or refused adds a note, and is not an error."""
 
-    def __init__(self, folder: Path | None, notes: list[str]) -> None:
+    def __init__(self, folder: Path | None, notes: list[str], budget: Budget) -> None:
         self.folder = folder
+        self._budget = budget
         self.notes = notes
         self.blobs: dict[str, Blob] = {}  # By path within the folder.
         self.contents: list[Any] = []  # For the run's id: each document's value and each media file's digest.
@@ -97,7 +114,7 @@ class SideFiles:
     def document(self, path: Path) -> Any:
         content, key = read_bytes(path), self._key(path)
         self.blobs[key] = blob_of(content)
-        self.contents.append(plain(jsontext.parse(content, key), key))
+        self.contents.append(plain(jsontext.parse(content, key, self._budget), key))
         return self.contents[-1]
 
     def _key(self, path: Path) -> str:

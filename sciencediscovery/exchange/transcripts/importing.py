@@ -9,9 +9,16 @@ from typing import Any, NamedTuple
 
 from cas.blobs import Blob, blob_of, shown
 from cas.errors import Invalid, file_errors
+from cas.memory import Budget
 from cas.references import as_state_ref, sha256
 from sciencediscovery.exchange.transcripts.atif import AtifReader, is_atif
-from sciencediscovery.exchange.transcripts.files import JsonItem, SideFiles, parse_json_or_lines, read_bytes
+from sciencediscovery.exchange.transcripts.files import (
+    ITEM_MEMORY,
+    JsonItem,
+    SideFiles,
+    parse_json_or_lines,
+    read_bytes,
+)
 from sciencediscovery.exchange.transcripts.messages import is_message, read_messages
 from sciencediscovery.exchange.transcripts.run_builder import RunBuilder, run_id
 from sciencediscovery.exchange.transcripts.source import UNMATCHED, SourceRun, name_of
@@ -105,10 +112,11 @@ def _report(progress: OnProgress | None, run: str, turn: str) -> None:
         progress(f"{run}, {turn}")
 
 
-def _documents(content: bytes, name: str) -> list[JsonItem]:
+def _documents(content: bytes, name: str, budget: Budget) -> list[JsonItem]:
     """One JSON value for each run. A file's lines or list items are either runs, or the messages of a single run."""
-    values = parse_json_or_lines(content, name)
+    values = parse_json_or_lines(content, name, budget)
     if len(values) == 1 and isinstance(values[0].value, list):
+        budget.spend(ITEM_MEMORY * len(values[0].value))
         values = [JsonItem(f"Item {number} of {name}", item) for number, item in enumerate(values[0].value, 1)]
     values = [one for one in values if one.value not in (None, {}, [])]
     if not values:
@@ -127,12 +135,13 @@ def _parse_runs(content: bytes, name: str, path: Path | None, notes: list[str]) 
     folder = path.parent.resolve() if path else None
     own_path = path.resolve() if path else None
     seen: Counter[str] = Counter()
-    documents = _documents(content, name)
+    budget = Budget(f"The transcript {name}")
+    documents = _documents(content, name, budget)
     for place, value, line in documents:
         document, own_part = plain(value, place), None
         if len(documents) > 1:
-            own_part = blob_of(line.encode(errors="surrogatepass") if line else jsontext.dump(value))
-        files = SideFiles(folder, notes)
+            own_part = blob_of(line or jsontext.dump(value))
+        files = SideFiles(folder, notes, budget)
         if is_atif(document):
             run = AtifReader(files, own_path).read(document, place, folder)
         else:

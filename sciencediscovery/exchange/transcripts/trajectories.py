@@ -3,12 +3,14 @@
 from typing import Any
 
 from cas import limits
+from cas.memory import Budget
 from cas.objects import ProjectObjects
 from sciencediscovery.exchange.transcripts import atif_parts as parts
 from sciencediscovery.exchange.transcripts.atif_steps import StepBuilder, add_observation
 from versioning import records
 from versioning.conversations.dialects import Json, mapping
 from versioning.models import Run
+from versioning.payloads.reader import PayloadReader
 from versioning.records import kinds
 from versioning.runs import queries
 from versioning.runs.turn_reader import PastState, PastTurn
@@ -17,20 +19,21 @@ _SUMMED = ("prompt_tokens", "completion_tokens", "cached_tokens", "cost_usd")
 
 
 def trajectory_of(run: Run) -> Json:
-    trajectory: Json = parts.portable(_trajectory(run, {run.name}, 0))
+    trajectory: Json = parts.portable(_trajectory(run, {run.name}, 0, Budget(f"Run {run.name} as one document")))
     return trajectory
 
 
-def _trajectory(run: Run, seen: set[str], depth: int) -> Json:
+def _trajectory(run: Run, seen: set[str], depth: int, budget: Budget) -> Json:
     """`seen` names the runs that the document has already, so that no subagent is embedded twice."""
     limits.check(depth, limits.SUBAGENT_DEPTH, "Depth of subagents")
     source = ProjectObjects(run.project)
-    state = PastState(source, records.read_kind(source, run.start, kinds.TrajectoryStart).initial_state)
+    start = records.read_kind(source, run.start, kinds.TrajectoryStart)
+    state = PastState(source, start.initial_state, PayloadReader(source, budget))
     manifest = records.read_kind(source, state.record.manifest, kinds.AgentManifest)
     behavior = mapping(state.payloads.load(manifest.behavior))
-    steps, children, past = StepBuilder(source), [], None
+    steps, children, past = StepBuilder(source, budget), [], None
     for row in list(queries.turns_of(run)):
-        past = PastTurn(source, row.step)
+        past = PastTurn(source, row.step, PayloadReader(source, budget))
         step = steps.add_turn(row, past)
         linked = [
             head.as_kind(kinds.TrajectoryStep).trajectory_id
@@ -47,7 +50,7 @@ def _trajectory(run: Run, seen: set[str], depth: int) -> Json:
     # Subagents that no turn links.
     children += [child for child in run.subagents.order_by("id") if child.name not in seen]
     seen.update(child.name for child in children)
-    subagents = [_trajectory(child, seen, depth + 1) for child in children]
+    subagents = [_trajectory(child, seen, depth + 1, budget) for child in children]
     # An imported run keeps the version that its file gave for the agent.
     imported = mapping(mapping(mapping(behavior.get("source")).get("details")).get("agent"))
     version = imported.get("version") or behavior.get("version") or state.record.manifest.digest

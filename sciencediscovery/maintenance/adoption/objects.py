@@ -116,7 +116,7 @@ class ObjectAdopter:
         try:
             blob = self._store.open(ref, self._store.path(ref))
             if ref.is_record:
-                return records.decode(blob).dependencies
+                return records.checked(blob).dependencies
             blob.drain()
         except Error as error:
             self._report_damage(ref, error)

@@ -36,7 +36,7 @@ def check(task: Task) -> Findings:
     for stored, content in zip(task.records, task.store.read_ahead(task.records), strict=True):
         needs: list[Need] = []
         try:
-            record = records.decode(Blob(make_ref(*stored[:3], RECORD), content or task.store.read(stored)))
+            record = records.checked(Blob(make_ref(*stored[:3], RECORD), content or task.store.read(stored)))
             needs = [(ref.pool, ref.digest, ref.size, ref.is_record) for ref in record.dependencies]
         except Damaged as error:
             found.faults.append((stored, error.facts["fault"], error.message))

@@ -5,7 +5,9 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.utils.safestring import SafeString
 
+from cas import limits
 from cas.errors import Invalid, NotFound
+from cas.memory import Budget
 from cas.references import as_state_ref
 from sciencediscovery.protocol import parse
 from sciencediscovery.protocol.inspection import Comparison, Diff, Side
@@ -21,6 +23,7 @@ from versioning.conversations import dialects
 from versioning.diffs.comparison import VALUE_PARTS
 from versioning.diffs.files import add_lines
 from versioning.models import Run
+from versioning.payloads.reader import PayloadReader
 from versioning.runs.turn_reader import PastTurn
 
 _FILES_A_PAGE, _SUGGESTED_RUNS = 25, 30
@@ -66,7 +69,7 @@ def _side(caller: Caller, source: CachedObjects, side: Side) -> dict[str, Any]:
     project = caller.project
 
     def exchange() -> SafeString:
-        past = PastTurn(source, as_state_ref(side.ref))
+        past = PastTurn(source, as_state_ref(side.ref), PayloadReader(source, Budget("This turn", limits.PAGE_MEMORY)))
         reply = [] if past.model_result is None else dialects.reply_messages(past.model_result)
         return Conversation(project, prose=True).exchange(reply, past.tool_results)
 

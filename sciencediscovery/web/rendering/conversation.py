@@ -3,12 +3,14 @@
 Nothing is hidden. A field that no rule shows is listed under its message as JSON.
 """
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec
 
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
+from cas.memory import Budget
 from cas.references import Ref
 from sciencediscovery.web.pages import links
 from sciencediscovery.web.rendering import markup, previews
@@ -21,8 +23,25 @@ _RESULTS = ("function_call_output", "custom_tool_call_output", "tool_result")
 _ROLES = {"system", "developer", "user", "assistant", "tool"}
 _CODE_ARGUMENTS = {"command": "bash", "cmd": "bash", "code": "python", "sql": "sql"}
 _BLOCKS = 200
+_CHARACTER_MEMORY = 10  # In bytes. A page is copied a few times on its way out.
 
 Json = dict[str, Any]
+P = ParamSpec("P")
+
+
+def _paid_for(
+    render: Callable[Concatenate["Conversation", P], SafeString],
+) -> Callable[Concatenate["Conversation", P], SafeString]:
+    """HTML can be far larger than its value. Pay for a method's, less what the methods that it called have paid."""
+
+    @wraps(render)
+    def paying(view: "Conversation", /, *args: P.args, **kwargs: P.kwargs) -> SafeString:
+        before = view.budget.spent
+        html = render(view, *args, **kwargs)
+        view.budget.spend(max(_CHARACTER_MEMORY * len(html) - (view.budget.spent - before), 0))
+        return html
+
+    return paying
 
 
 class Conversation:
@@ -34,6 +53,7 @@ class Conversation:
         self._prose = prose
         self._as_json = as_json
         self._tools: dict[str, str] = {}  # By call id, to name the results that follow.
+        self.budget = Budget("Showing these messages")
         self._unanswered: list[ToolResult] | None = None
 
     def message(self, message: Any, *, mark: str = "", number: int | None = None, is_open: bool = True) -> SafeString:
@@ -62,6 +82,7 @@ class Conversation:
         rest, self._unanswered = self._unanswered, None
         return markup.joined([*said, *(self._pair(dialects.mapping(result.call), result) for result in rest)])
 
+    @_paid_for
     def body(self, message: Any) -> SafeString:
         if not isinstance(message, dict) or "role" not in message:
             return self._block(message)
@@ -81,6 +102,7 @@ class Conversation:
             ]
         )
 
+    @_paid_for
     def output(self, content: Any) -> SafeString:
         """What a tool returned."""
         if isinstance(content, str):
@@ -89,6 +111,7 @@ class Conversation:
             return self._content(content, is_output=True)
         return self.json(content)
 
+    @_paid_for
     def json(self, value: Any) -> SafeString:
         return markup.as_json(value, self._project, self._limit)
 
@@ -98,6 +121,7 @@ class Conversation:
             return self.json(blocks)
         return markup.joined(self._block(block, is_output=is_output) for block in blocks)
 
+    @_paid_for
     def _block(self, block: Any, *, is_output: bool = False) -> SafeString:
         if isinstance(block, str):
             return self.output(block) if is_output else self._text(block)
@@ -147,6 +171,7 @@ class Conversation:
         image = markup.embedded_image(url)
         return image and image + self._rest(block | inner, "type", "image_url", "source", "url", "data", "media_type")
 
+    @_paid_for
     def _call(self, raw: Json) -> SafeString:
         call = dialects.normal_call(raw)
         self._tools[str(call["id"])] = str(call["name"])
@@ -158,6 +183,7 @@ class Conversation:
                 return self._pair(call, self._unanswered.pop(at))
         return self._pair(call, None)
 
+    @_paid_for
     def _pair(self, call: Json, result: ToolResult | None) -> SafeString:
         """A call beside its result."""
         css, heading = "pair", "Result" if result else "No result recorded"

@@ -23,6 +23,7 @@ from sciencediscovery.web.pages import links
 from versioning.records.jsontext import printable
 
 SHOWN_CHARACTERS = 20_000
+_MOST_CHARACTERS = 5_000_000  # Of one value, even if the user asks for all of it.
 _COLOURED_CHARACTERS = 40_000  # Pygments takes about a second for each 300,000.
 _CONTROL = re.compile(r"[\x01-\x08\x0b\x0c\x0e-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -46,8 +47,8 @@ def without_colours(output: str) -> str:
 
 def plain(text: str, limit: int | None = SHOWN_CHARACTERS, css: str = "") -> SafeString:
     # A parser drops the first newline of a <pre>.
-    shown = format_html('<pre class="{}">\n{}</pre>', css, visible(text[:limit]))
-    return shown + _cut_note() if limit and len(text) > limit else shown
+    shown = format_html('<pre class="{}">\n{}</pre>', css, visible(text[: limit or _MOST_CHARACTERS]))
+    return shown + _cut_note(limit) if len(text) > (limit or _MOST_CHARACTERS) else shown
 
 
 def code(text: str, language: str = "", *, filename: str = "", numbered: bool = False) -> SafeString:
@@ -74,7 +75,7 @@ def embedded_image(url: str) -> SafeString | None:
 
 def as_json(value: Any, project: object, limit: int | None = SHOWN_CHARACTERS, *, record: bool = False) -> SafeString:
     """Exact and indented, with references as links. Only in a `record` is a dict of the right shape a reference."""
-    shown, room = ['<pre class="code">'], limit or 2**62
+    shown, room = ['<pre class="code">'], limit or _MOST_CHARACTERS
     for css, text in _tokens(value, "\n", record=record):
         if isinstance(text, Ref):
             label = f"{text.hex[:12]} · {'record' if text.is_record else text.pool} · {text.size:,} B"
@@ -87,7 +88,7 @@ def as_json(value: Any, project: object, limit: int | None = SHOWN_CHARACTERS, *
             shown.append(f'<span class="{css}">{piece}</span>' if css else piece)
             room -= len(text)
         if room < 0:
-            return joined([*shown, "</pre>", _cut_note()])
+            return joined([*shown, "</pre>", _cut_note(limit)])
     return joined([*shown, "</pre>"])
 
 
@@ -125,7 +126,9 @@ def _as_ref(value: Any) -> Ref | None:
         return None
 
 
-def _cut_note() -> SafeString:
+def _cut_note(limit: int | None) -> SafeString:
+    if not limit:
+        return SafeString('<p class="cut">This is only the beginning. The whole is too large for a page.</p>')
     return SafeString('<p class="cut">This is only the beginning. <a href="?whole" data-whole>Show all</a></p>')
 
 

@@ -1,11 +1,12 @@
 """Request bodies, read straight from the server. Django would take a cut or chunked one for complete or empty."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
 from rest_framework.request import Request
 
-from cas import framing, limits
+from cas import framing, limits, memory
 from cas.blobs import CHUNK, Blob
 from cas.errors import Invalid
 from versioning.records import jsontext
@@ -39,11 +40,25 @@ def body_chunks(request: Request) -> Iterator[bytes]:
 
 def whole_body(request: Request) -> bytes:
     limits.check(declared_length(request) or 0, limits.JSON_BODY_BYTES, "Bytes in a JSON body")
-    gathered = bytearray()
-    for chunk in body_chunks(request):
-        gathered += chunk
-        limits.check(len(gathered), limits.JSON_BODY_BYTES, "Bytes in a JSON body")
-    return bytes(gathered)
+    return _gathered(body_chunks(request))
+
+
+def _gathered(chunks: Iterable[bytes]) -> bytes:
+    """A large body waits on disk until all of it has come, so that a slow client holds no memory."""
+    with SpooledTemporaryFile(CHUNK) as file:
+        for chunk in chunks:
+            file.write(chunk)
+            limits.check(file.tell(), limits.JSON_BODY_BYTES, "Bytes in a JSON body")
+        memory.expect(file.tell())
+        file.seek(0)
+        return file.read()
+
+
+def _first_line(stream: IO[bytes]) -> Iterator[bytes]:
+    while chunk := stream.readline(CHUNK):
+        yield chunk
+        if chunk.endswith(b"\n"):
+            return
 
 
 def read_body(request: Request, *, with_objects: bool = False) -> tuple[dict[str, Any], Iterator[Blob]]:
@@ -51,8 +66,7 @@ def read_body(request: Request, *, with_objects: bool = False) -> tuple[dict[str
     blobs: Iterator[Blob] = iter(())
     if with_objects and request.META.get("CONTENT_TYPE", "").startswith(framing.MEDIA_TYPE):
         stream = framing.as_stream(body_chunks(request))
-        text, blobs = stream.readline(limits.JSON_BODY_BYTES + 1), framing.read_frames(stream)
-        limits.check(len(text), limits.JSON_BODY_BYTES, "Bytes in a JSON body")
+        text, blobs = _gathered(_first_line(stream)), framing.read_frames(stream)
     else:
         text = whole_body(request)
     fields = jsontext.parse(text, "The body") if text and not text.isspace() else {}
