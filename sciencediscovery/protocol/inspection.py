@@ -89,11 +89,29 @@ class Hit(msgspec.Struct):
     version_id: str | None = None
 
 
+_UNREADABLE = {
+    "damaged": "objects are damaged. Run verify",
+    "too-large": "too large for the index",
+    "failed": "reading failed or stopped the indexer",
+}
+
+
 class Found(msgspec.Struct):
     results: list[Hit]
     next: Annotated[str | None, msgspec.Meta(description="The `cursor` of the next page. A short page may have one.")]
     pending: Annotated[int, msgspec.Meta(description="Turns not yet indexed. Ask again until there are none.")]
-    unreadable: Annotated[int, msgspec.Meta(description="Turns left out because an object is damaged.")]
+    unreadable: Annotated[int, msgspec.Meta(description="Turns that the index has passed over.")]
+    unreadable_reasons: Annotated[
+        dict[str, int], msgspec.Meta(description="Those turns, counted by reason: `damaged`, `too-large` or `failed`.")
+    ] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        """A sentence for each reason why turns were not searched."""
+        return [
+            f"{count:,} {'turn was' if count == 1 else 'turns were'} not searched: {_UNREADABLE.get(reason, reason)}."
+            for reason, count in sorted(self.unreadable_reasons.items())
+        ]
 
 
 class Search(Operation[Found]):

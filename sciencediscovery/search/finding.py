@@ -9,12 +9,14 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
+from django.db.models import Count
+
 from cas.errors import Invalid
 from cas.models import Project
 from sciencediscovery.protocol.inspection import KINDS, Found, Hit, HitKind
-from sciencediscovery.search import fulltext, indexing, names, passages
+from sciencediscovery.search import fulltext, indexing, names, passages, progress
 from sciencediscovery.search.models import Occurrence, Text
-from sciencediscovery.search.words import folded, has_terms, needed_words, terms_of
+from sciencediscovery.search.words import folded, folded_pieces, has_terms, needed_words, terms_of
 from versioning.records.jsontext import printable
 
 CATCH_UP_SECONDS = 1.0
@@ -36,7 +38,8 @@ def search(
         raise Invalid("INVALID_REQUEST", "The cursor is not one that this search gave out.")
     start, skip = min(int(given[1]), _NAMES), int(given[2])
     pending = 0 if cursor else indexing.catch_up(projects, CATCH_UP_SECONDS)
-    found = Found([], None, pending, indexing.unread(list(projects)).count())
+    reasons = dict(progress.unread(list(projects)).values_list("reason").annotate(Count("pk")))
+    found = Found([], None, pending, sum(reasons.values()), reasons)
     if not projects:
         return found
     deadline = time.monotonic() + _SCAN_SECONDS
@@ -86,9 +89,8 @@ def _hits(text: Text, terms: list[str], project: str, appearances: list[tuple[st
 
 def _excerpt(body: str, term: str) -> str:
     """One line around the first place that has `term`."""
-    at = folded(body).find(term)
-    if not body.isascii():
-        at = _unfolded_position(body, at)
+    offset, at = next((start, piece.find(term)) for start, piece in folded_pieces(body) if term in piece)
+    at = offset + at if body.isascii() else _unfolded_position(body, offset, at)
     start = max(at - _CHARACTERS_BEFORE_TERM, 0)
     end = start + _EXCERPT_CHARACTERS
     line = printable(" ".join(body[start:end].split()))
@@ -99,9 +101,9 @@ def _excerpt(body: str, term: str) -> str:
     return line
 
 
-def _unfolded_position(body: str, folded_position: int) -> int:
-    """Folding can change a text's length. This finds a position of `folded(body)` in `body`, to 20 characters."""
-    position = folded_length = 0
+def _unfolded_position(body: str, start: int, folded_position: int) -> int:
+    """Folding can change a text's length. Finds a position of `folded(body[start:])` in `body`, to 20 characters."""
+    position, folded_length = start, 0
     while position < len(body):
         folded_length += len(folded(body[position : position + 20]))
         if folded_length > folded_position:

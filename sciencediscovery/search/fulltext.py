@@ -19,6 +19,7 @@ LAST_TEXT = 2**46  # Higher than the id of any text.
 _ROW_BYTES = 400_000
 _MOST_ROWS = 2**16
 _SPLIT_TAG = "§split"
+_UNLISTED_TAG = "§unlisted"
 
 
 class _Syntax(NamedTuple):
@@ -58,9 +59,15 @@ def row_id(text_id: int, number: int) -> int:
     return text_id * _MOST_ROWS + number
 
 
-def rows_of(project_id: int, kind: str, words: list[str]) -> Iterator[str]:
-    """The contents of one text's `Words` rows: its tags, and then its words."""
+def rows_of(project_id: int, kind: str, words: list[str] | None) -> Iterator[str]:
+    """The contents of one text's `Words` rows: its tags, and then its words.
+
+    `words` is None if there are too many to add in a short transaction. Such a text is a candidate for every query.
+    """
     tags = f"§p{project_id} §{kind}"
+    if words is None:
+        yield f"{tags} {_UNLISTED_TAG}"
+        return
     joined = " ".join([tags, *words])
     if len(joined.encode()) <= _ROW_BYTES:
         yield joined
@@ -93,7 +100,8 @@ def candidates(
         has_all = syntax.both.join(wanted)
         # A long text is split over rows, and the words may be in different ones. Ask those rows for the longest word.
         is_split_and_has_one = syntax.both.join([syntax.word.format(_SPLIT_TAG), max(wanted, key=len)])
-        conditions.append(f"(({has_all}){syntax.either}({is_split_and_has_one}))")
+        choices = [f"({has_all})", f"({is_split_and_has_one})", syntax.word.format(_UNLISTED_TAG)]
+        conditions.append(f"({syntax.either.join(choices)})")
     rows = sql.query(syntax.select, syntax.both.join(conditions), row_id(up_to + 1, 0), limit)
     return list(dict.fromkeys(pk // _MOST_ROWS for (pk,) in rows))
 

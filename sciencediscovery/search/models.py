@@ -58,6 +58,8 @@ class IndexPosition(models.Model):
 
     project = models.OneToOneField(Project, models.CASCADE, primary_key=True, related_name="+")
     last_turn_id = models.BigIntegerField()
+    claimed_at = models.DateTimeField(null=True, help_text="When an indexer began the next turns. See `progress`.")
+    one_by_one_until = models.BigIntegerField(default=0, help_text="The last turn of a batch that failed.")
 
     class Meta:
         db_table = "search_progress"
@@ -67,9 +69,15 @@ class IndexPosition(models.Model):
 
 
 class Unread(models.Model):
-    """A turn that could not be indexed because of a damaged object. It is tried again later."""
+    """A turn that the index has passed over. It is tried again later."""
+
+    class Reason(models.TextChoices):
+        DAMAGED = "damaged"
+        TOO_LARGE = "too-large"
+        FAILED = "failed"
 
     turn = models.OneToOneField(Turn, models.CASCADE, primary_key=True, related_name="+")
+    reason = models.CharField(max_length=9, choices=Reason, default=Reason.DAMAGED)
     tried_at = models.DateTimeField()
 
     def __str__(self) -> str:

@@ -112,7 +112,9 @@ def _turns_of_file(project: Project, ref: Ref) -> list[_Appearance]:
     by_run: dict[str, _Appearance] = {}
     for text_id in reversed(newest_first):
         if text := Text.objects.filter(id=text_id).first():  # Its run may just have been deleted.
-            path = next(file.path for file in passages.files_in(passages.unpacked(text.body)) if file.digits == digits)
+            files = passages.files_in(passages.unpacked(text.body))
+            if (path := next((file.path for file in files if file.digits == digits), None)) is None:
+                continue
             for run, turn in first_appearances(Occurrence.objects.filter(text=text))[text_id]:
                 by_run.setdefault(run, (path, run, turn))
     return list(by_run.values())

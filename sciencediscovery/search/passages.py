@@ -8,11 +8,15 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from cas import limits, memory
+from cas.blobs import CHUNK
+from cas.errors import TooLarge
 from cas.references import StateRef
 from sciencediscovery.search.words import words_of
 from versioning.conversations import dialects
 from versioning.diffs.lists import Stretch
 from versioning.diffs.turn_content import TurnContent, bare_message
+from versioning.records import footprint
 from versioning.runs.summaries import label
 from versioning.trees.nodes import File
 from versioning.trees.reader import TreeReader
@@ -42,11 +46,14 @@ class Passage(NamedTuple):
     def packed(self) -> bytes:
         return zlib.compress(_encoded(self.body), 3)
 
-    def words(self) -> list[str]:
+    def words(self, *, at_most: int) -> list[str] | None:
+        """None if there are more than `at_most`."""
         if self.kind != "path":
-            return words_of(self.body)
+            return words_of(self.body, at_most)
         files = files_in(self.body)
-        paths = words_of("\n".join(file.path for file in files if file.is_new))
+        paths = words_of("\n".join(file.path for file in files if file.is_new), at_most - len(files))
+        if paths is None:
+            return None
         return paths + list({digest_word(file.digits): None for file in files if file.digits})
 
 
@@ -59,7 +66,12 @@ class ChangedFile(NamedTuple):
 
 
 def unpacked(body: bytes) -> str:
-    return zlib.decompress(body).decode(errors="surrogatepass")
+    inflater = zlib.decompressobj()
+    text = inflater.decompress(body, CHUNK)
+    if not inflater.eof:
+        memory.expect(limits.VALUE_MEMORY)  # We cannot tell how much more there is.
+        text = zlib.decompress(body)
+    return text.decode(errors="surrogatepass")
 
 
 def files_in(body: str) -> list[ChangedFile]:
@@ -141,8 +153,9 @@ def _readable(value: Any) -> str:
     """A value as lines of text. A string of JSON is parsed first, so that its escapes do not hide words."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
+            memory.Budget("A text").spend(footprint.of_json(value))
             return "\n".join(_lines(json.loads(value, parse_float=str, parse_int=str), ""))
-        except (ValueError, RecursionError):
+        except (ValueError, RecursionError, TooLarge):
             return value
     return "\n".join(_lines(value, ""))
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 
 # Thai, Lao, Myanmar, Khmer, kana, Han and Hangul: scripts that are searched by pairs of characters.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3041-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U000323af"
@@ -9,7 +10,7 @@ _UNSPACED_STRETCH = re.compile(f"[{_UNSPACED}]+")
 _WORD = re.compile(r"[^\W_]+")
 _ASCII_GAPS = {code: " " for code in range(128) if not chr(code).isalnum()}
 _LONGEST_WORD = 40
-_PIECE = re.compile(r".{1,500000}[^ \t\n,]*", re.DOTALL)
+_PIECE, _OVERLAP = 500_000, 6_000  # In characters. The overlap is longer than any term, even when it is folded.
 _SEPARATORS = re.compile(r"[\s\x00\ud800-\udfff]+")
 
 
@@ -23,17 +24,27 @@ def terms_of(query: str) -> list[str]:
     return list(dict.fromkeys(filter(None, _SEPARATORS.split(folded(query)))))
 
 
+def folded_pieces(text: str) -> Iterator[tuple[int, str]]:
+    """Overlapping pieces of a text, folded, with their positions. To fold it whole takes over ten times its size."""
+    for start in range(0, len(text), _PIECE):
+        yield start, folded(text[start : start + _PIECE + _OVERLAP])
+
+
 def has_terms(text: str, terms: list[str]) -> bool:
-    text = folded(text)
-    return all(term in text for term in terms)
+    for _start, piece in folded_pieces(text):
+        if not (terms := [term for term in terms if term not in piece]):
+            break
+    return not terms
 
 
-def words_of(text: str) -> list[str]:
-    """The distinct words of a text. It is read in pieces, since a list of all its words takes ten times its size."""
+def words_of(text: str, at_most: int) -> list[str] | None:
+    """The distinct words of a text, or None if there are more than `at_most`."""
     distinct: dict[str, None] = {}
-    for piece in _PIECE.finditer(text):
-        distinct |= dict.fromkeys(_split(folded(piece[0])))
-    return list({word[:_LONGEST_WORD]: None for word in distinct})
+    for _start, piece in folded_pieces(text):
+        distinct |= {word[:_LONGEST_WORD]: None for word in dict.fromkeys(_split(piece))}
+        if len(distinct) > at_most:
+            return None
+    return list(distinct)
 
 
 def _split(text: str) -> list[str]:

@@ -91,7 +91,7 @@ def test_nul_and_half_a_surrogate_pair_survive(project):
 
 @given(st.text("ab_ .-é硝酸ｶΣß²\u0301\0", min_size=1, max_size=12), st.text("x硝 _", max_size=3))
 def test_the_index_has_the_words_that_a_search_for_any_part_needs(part, after):
-    words = words_of(f"硝 {part}{after}")
+    words = words_of(f"硝 {part}{after}", 1_000)
     whole, starts = needed_words(terms_of(part))
     assert set(whole) <= set(words)
     assert all(any(word.startswith(start) for word in words) for start in starts)
@@ -205,7 +205,7 @@ def test_a_damaged_turn_is_reported_and_indexed_once_it_is_mended(local, orm, cl
     path = object_path(local.data_dir, local.resolve(local.read_turn("r", 0).tool_actions[0].result.content))
     flip_byte(path)
     done = cli("search", "sturdy")
-    assert "s@0" in done.stdout and "1 turns were not searched" in done.stderr
+    assert "s@0" in done.stdout and "1 turn was not searched: objects are damaged" in done.stderr
     flip_byte(path)
     Unread.objects.update(tried_at=datetime(2000, 1, 1, tzinfo=UTC))
     assert where(local, "fragile") == [("result", "r", 0)] and not Unread.objects.exists()

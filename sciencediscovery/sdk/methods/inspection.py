@@ -41,8 +41,8 @@ class Inspection(ProjectConnection):
         while (page := self.backend.call(ops.Search(query, kind, limit=size))).pending:
             if on_indexing:
                 on_indexing(page.pending)
-        if page.unreadable:
-            logger.warning("%d turns were not searched, since objects are damaged. Run verify.", page.unreadable)
+        for warning in page.warnings:
+            logger.warning("%s", warning)
         hits = page.results
         while page.next and (limit is None or len(hits) < limit):
             page = self.backend.call(ops.Search(query, kind, page.next, size))
