@@ -51,13 +51,18 @@ class Comparison(Differences, kw_only=True):
     def verdict(self) -> str:
         """What was found, in a sentence."""
         a, b, turn = self.a, self.b, self.divergence
+        is_unknown = self.faults and not any((self.model_input, self.reply, self.tool_results, self.state, self.files))
         if not (a.run and b.run) or a.run == b.run:
+            if is_unknown and not self.behavior:
+                return "They could not be compared in full."
             return "They differ." if self.in_turn or self.behavior or self.record or self.content else "No differences."
         if turn is None:
             return "Every turn of the two runs is equal." if a.turns else "Neither run has a turn."
+        equal = f"The runs are equal through turn {turn - 1}. " if turn else ""
         if ended := next((side for side in (a, b) if side.turns == turn), None):
-            equal = f"The runs are equal through turn {turn - 1}. " if turn else ""
             return f"{equal}Run {ended.run} has no turn {turn}."
+        if is_unknown and (a.turn, b.turn) == (turn, turn):
+            return f"{equal}Turn {turn} could not be compared in full."
         if not turn:
             return "The runs differ from turn 0."
         return f"The runs are equal through turn {turn - 1}, and first differ at turn {turn}."

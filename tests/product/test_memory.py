@@ -132,6 +132,8 @@ def test_an_enormous_turn_is_refused_to_readers_and_kept_by_all_else(local, tmp_
     with refused("LIMIT_EXCEEDED", "320 MiB"):
         _ = local.read_turn("big", 0).tool_results
     assert {fault.part for fault in local.diff("big@0", "big@1").faults} == {"reply", "tool_results"}
+    record_enormous(local, "twin")
+    assert local.diff("big", "twin").verdict == "Turn 0 could not be compared in full."
     with refused("LIMIT_EXCEEDED"):
         local.export_run("big", tmp_path / "big.json", format="atif")
     local.export_run("big", tmp_path / "big.tar")

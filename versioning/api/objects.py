@@ -1,6 +1,7 @@
 """Uploads, pins, records, closures and refs."""
 
 from cas import holdings
+from cas.memory import Budget
 from cas.references import Ref, StateRef
 from sciencediscovery.protocol import Page, from_row
 from sciencediscovery.protocol import objects as ops
@@ -36,7 +37,8 @@ def put_record(op: ops.PutRecord, caller: Caller) -> StateRef:
 
 @handles
 def get_record(op: ops.GetRecord, caller: Caller) -> ops.StoredRecord:
-    record = records.read(caller, holdings.find(caller.project, op.digest))
+    [blob] = caller.fetch([holdings.find(caller.project, op.digest)])
+    record = records.decode_within(Budget("A record's value"), blob)  # The answer copies it, as it would any value.
     return ops.StoredRecord(record.ref, record.kind, record.value, list(record.dependencies))
 
 

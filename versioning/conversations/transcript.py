@@ -35,7 +35,9 @@ class Transcript:
 
         def slots_of(whole: Any) -> list[Any]:
             """The original system inlines messages of any size, which are stored anew here."""
-            return [writer.put(reader.load(slot)) if isinstance(slot, str) else slot for slot in reader.items(whole)]
+            slots = reader.items(whole)
+            inline = iter(reader.load_many(slot for slot in slots if isinstance(slot, str)))
+            return [writer.put(next(inline)) if isinstance(slot, str) else slot for slot in slots]
 
         if split := reopened(source, writer.emit, state.transcript, without_last=state.transcript_tail):
             settled, tail = split

@@ -97,7 +97,8 @@ def compare(
     a, b = sides
     if not (a.tree and b.tree):
         if old.is_record and new.is_record:
-            before, after = ({"kind": it.kind, "value": it.value} for it in records.read_many(source, [old, new]))
+            both = map(partial(records.decode_within, Budget("These two records")), source.fetch([old, new]))
+            before, after = ({"kind": it.kind, "value": it.value} for it in both)
             found.record = list(diff_values(before, after))
         elif old.is_record or new.is_record:
             raise Invalid("NOT_COMPARABLE", "One target is a record and the other plain bytes. Give two of a kind.")

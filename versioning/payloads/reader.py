@@ -83,7 +83,7 @@ class PayloadReader:
         if self._fetched.spent > limits.SMALL_MEMORY and not self._budget:
             self._forget()  # Or what earlier calls fetched would count against this one.
         budget = self._budget or Budget("A payload")
-        size = sum(footprint.of_json(slot) for slot in slots if isinstance(slot, str))
+        size = sum(footprint.of_json(slot) + _OVERHEAD for slot in slots if isinstance(slot, str))
         level = Counter(filter(None, map(slot_ref, slots)))  # How many times each object occurs at this depth.
         while level and size <= budget.left:
             self._fetch([ref for ref in level if ref not in self._blobs])

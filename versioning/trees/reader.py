@@ -16,6 +16,7 @@ from versioning.trees.nodes import EMPTY_TREE, Directory, Entry, entries_of, uns
 
 _AT_ONCE, _PAIRS_AT_ONCE = 1_000, 100
 _CHANGE_MEMORY = 1_400  # In bytes, by the time that a change has been sent as JSON.
+_PATH_MEMORY = 300  # For each entry that is there only because its folder is repeated.
 _WIDE_BYTES = 50_000  # About 150 files. Wider trees are compared without parsing the entries that they share.
 
 
@@ -141,7 +142,7 @@ class TreeReader:
         return unshared_entries(*(Blob(blob.ref, blob.read()) for blob in self._source.fetch([left, right])))
 
     def _check_expansion(self, tree: StateRef) -> None:
-        paths = Budget("The paths that a tree expands to")
+        paths = Budget("The paths that a tree expands to", limits.RECORD_MEMORY)
         # For each tree at this depth: how many times it occurs, and the lengths of the paths to it, added up.
         level, count, depth = {tree: (1, 0)}, 0, 0
         while level:
@@ -152,7 +153,8 @@ class TreeReader:
                 entries = self._trees[ref]
                 count += times * len(entries)
                 limits.check(count, limits.TREE_ENTRIES, "Entries that a tree expands to")
-                paths.spend(length * len(entries) + times * sum(map(len, entries)))
+                path_bytes = length * len(entries) + times * sum(map(len, entries))
+                paths.spend(2 * path_bytes + (times - 1) * len(entries) * _PATH_MEMORY)
                 for name, entry in entries.items():
                     if isinstance(entry, Directory):
                         more_times, more_length = deeper.get(entry.tree, (0, 0))

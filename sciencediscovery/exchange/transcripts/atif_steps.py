@@ -1,10 +1,12 @@
 """The steps of an ATIF trajectory, from a run's turns. Each turn is read only for what it adds."""
 
 import json
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
-from cas.blobs import ObjectSource
+from cas.blobs import Blob, ObjectSource
 from cas.memory import Budget
+from cas.references import Ref
 from sciencediscovery.exchange.transcripts import atif_parts as parts
 from sciencediscovery.exchange.transcripts.source import UNMATCHED
 from versioning import records
@@ -19,6 +21,17 @@ from versioning.runs.turn_reader import PastState, PastTurn
 _SETTINGS = ("model", "system", "instructions", "tools")
 
 
+class _Media(NamedTuple):
+    """Stored images and sounds. The document has a copy in base64 for each use, and each is paid for."""
+
+    source: ObjectSource
+    budget: Budget
+
+    def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
+        self.budget.spend(3 * sum(ref.size for ref in refs))
+        return self.source.fetch(refs)
+
+
 class StepBuilder:
     """Give it a run's turns in order. `steps` and `tools` then hold the trajectory's steps and tool definitions."""
 
@@ -27,6 +40,7 @@ class StepBuilder:
         self.tools: dict[str, Json] = {}
         self._source = source
         self._budget = budget
+        self._media = _Media(source, budget)
         self._settings: dict[str, tuple[Any, Any]] = {}  # The latest slot and value of each.
         self._system: Any = None
         self._covered = 0  # How many messages of the transcript the steps cover.
@@ -46,7 +60,7 @@ class StepBuilder:
             new_history = self._add_compaction(row.messages_dropped, past.before, gained)
         system = settings.get("system") or settings.get("instructions")
         if system and (new_history or system != self._system):
-            self._add_step("system", message=parts.content_of(system, self._source))
+            self._add_step("system", message=parts.content_of(system, self._media))
         self._system = system
         if row.messages_dropped:
             self._add_messages(new_history, new=gained)
@@ -128,7 +142,7 @@ class StepBuilder:
         if not results and (None, content) in self._expected_results:
             self._expected_results.remove((None, content))
             return None
-        role, text = dialects.role_of(message), parts.content_of(content, self._source)
+        role, text = dialects.role_of(message), parts.content_of(content, self._media)
         if results and (role != "user" or not text):
             return None
         return self._add_step("system" if role in ("system", "developer") else "user", message=text)
@@ -142,7 +156,7 @@ class StepBuilder:
         return False
 
     def _add_reply(self, messages: list[Any]) -> Json:
-        self._agent_step = step = self._add_step("agent", **parts.reply_fields(messages, self._source))
+        self._agent_step = step = self._add_step("agent", **parts.reply_fields(messages, self._media))
         self._unanswered, self._expected_results = [], []
         for message in messages:
             for call in dialects.calls_in(message):
@@ -165,7 +179,7 @@ class StepBuilder:
         extra = parts.without_empty(is_error=is_error or None, call_id=other_id)
         result = parts.without_empty(source_call_id=source_call_id, extra=extra)
         step = self._agent_step or self._add_step("system", message="")
-        add_observation(step, result | {"content": parts.content_of(content, self._source)})
+        add_observation(step, result | {"content": parts.content_of(content, self._media)})
 
     def _add_step(self, source: str, **fields: Any) -> Json:
         self.steps.append({"step_id": len(self.steps) + 1, "source": source, **fields})
