@@ -36,7 +36,7 @@ class _JsonAuditFields(AuditFields):
 @handles
 def record_audit(op: ops.RecordAudit, caller: Caller) -> ops.AuditInfo:
     inline: list[Blob] = []
-    contents = _JsonAuditFields(inline.append, caller.masker())
+    contents = _JsonAuditFields(inline.append, caller.masker(op))
     fields = contents.fields(op.kind, op.fields)
     row = audit.record(
         caller.project, chain(caller.blobs, inline), fields, uid=op.id, session=op.session, run=op.run, turn=op.turn

@@ -39,6 +39,7 @@ class Token(models.Model):
         editable=False,
         help_text="Who made it in the browser. Not known for a token from the command line or from release 0.1.0.",
     )
+    seen_secrets = models.JSONField(default=list, editable=False, help_text="Fingerprints: see `seen_secrets.py`.")
 
     class Meta:
         constraints = (

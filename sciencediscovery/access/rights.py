@@ -1,6 +1,8 @@
 """Who is calling and what they may do, from a token or a logged-in user."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from django.contrib.auth.models import User
 from django.db.models import QuerySet
@@ -23,6 +25,7 @@ class Rights:
     role: Role | None
     is_operator: bool = False
     token: str = field(default="", repr=False)
+    seen_secrets: Sequence[Any] = field(default=(), repr=False)
 
     @property
     def project(self) -> Project:
@@ -54,7 +57,7 @@ def of_token(secret: str) -> Rights:
     name = f"token {token.prefix}"
     if token.role == Role.OPERATOR:
         return Rights(name, None, None, is_operator=True, token=secret)
-    return Rights(name, token.project, Role(token.role), token=secret)
+    return Rights(name, token.project, Role(token.role), token=secret, seen_secrets=token.seen_secrets)
 
 
 def visible_projects(user: User, role: Role | None = None) -> QuerySet[Project]:

@@ -19,11 +19,11 @@ from sciencediscovery.langgraph.reader import CheckpointReader, escaped
 from sciencediscovery.langgraph.timeline import RunSettings, Timeline
 from sciencediscovery.langgraph.views import EMPTY_VIEW, ViewBuilder
 from sciencediscovery.protocol import checkpoints as ops
+from sciencediscovery.protocol.backend import masker_of
 from sciencediscovery.recording.outbox import Outbox
 from sciencediscovery.recording.run_state import Child
 from sciencediscovery.recording.workspaces import Captured
 from versioning import records
-from versioning.payloads.masking import Masker
 from versioning.records.jsontext import printable
 
 logger = logging.getLogger("sciencediscovery")
@@ -77,7 +77,7 @@ class NamespaceWriter:
         errors = [value for channel, value in writes if channel == ERROR]
         if self.timeline and errors:
             text = f"{type(errors[0]).__name__}: {errors[0]}"
-            op.error = printable(Masker(self._settings.secrets).mask(text))[:10_000]
+            op.error = printable(masker_of(self._settings.project).mask(text))[:10_000]
         self._outbox.send(op, record.ref)
         self._count_put()
 

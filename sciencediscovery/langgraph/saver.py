@@ -69,7 +69,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._runs = isinstance(self.serde, JsonPlusSerializer) if runs is None else runs
         if not 0 < len(agent) <= limits.NAME_CHARACTERS or " ".join(printable(agent).split()) != agent:
             raise Invalid("INVALID_NAME", f"An agent's name is one line of 1 to {limits.NAME_CHARACTERS} characters.")
-        self._settings = RunSettings(project.backend, agent, harness_build(None), project.secrets)
+        self._settings = RunSettings(project.backend, agent, harness_build(None), project)
         self._snapshots = None if workspace is None else Snapshots(project, workspace, exclude, trust_stat=trust_stat)
         self._cache = ObjectCache(project.backend)
         self._writers = WriterCache()

@@ -15,14 +15,13 @@ from sciencediscovery.langgraph import display
 from sciencediscovery.langgraph.display import Json
 from sciencediscovery.langgraph.views import EMPTY_VIEW, CheckpointView
 from sciencediscovery.protocol import Operation, objects, runs
-from sciencediscovery.protocol.backend import Backend
+from sciencediscovery.protocol.backend import Backend, ProjectConnection, masker_of
 from sciencediscovery.protocol.checkpoints import Position, Shown
 from sciencediscovery.recording.recorder import Recorder
 from sciencediscovery.recording.run_state import Child
 from sciencediscovery.recording.workspaces import Captured, StoredTree
 from versioning.conversations import dialects
 from versioning.payloads import sequences
-from versioning.payloads.masking import Masker
 from versioning.payloads.writer import NewSlot, PayloadWriter
 from versioning.records import kinds
 
@@ -40,7 +39,7 @@ class RunSettings(NamedTuple):
     backend: Backend
     agent: str
     harness: kinds.HarnessBuild
-    secrets: dict[str, str]
+    project: ProjectConnection  # For its secrets.
 
 
 class _DeferringBackend:
@@ -151,7 +150,7 @@ class Timeline:
         settings, position, recorder = self._settings, self.position, self._recorder
         if recorder and position.is_own and (recorder.run, recorder.turn) == (position.run, position.turns):
             return recorder
-        recorder = self._recorder = Recorder(self._backend, Masker(settings.secrets))
+        recorder = self._recorder = Recorder(self._backend, masker_of(settings.project, for_run=True))
         recorder.labels = [RECONSTRUCTED]
         self._history = _History(recorder.outbox.add)
         new_id, agent = self._new_id_and_agent(is_first=position.run is None and not after_conflict)

@@ -6,6 +6,8 @@ from typing import Protocol
 
 from cas.blobs import Blob, ObjectSource
 from sciencediscovery.protocol import Operation, Result
+from versioning.payloads.known_secrets import KnownSecrets
+from versioning.payloads.masking import Masker
 
 
 class Backend(ObjectSource, Protocol):
@@ -19,3 +21,9 @@ class ProjectConnection:
     backend: Backend
     data_dir: Path | None  # None for a server.
     secrets: dict[str, str]  # Values to mask in all that is recorded, by name. Those in the environment are masked too.
+    known_secrets: KnownSecrets  # Those, and the ones that any of this connection's runs had in its settings.
+
+
+def masker_of(project: ProjectConnection, *, for_run: bool = False) -> Masker:
+    """A masker of all that the connection knows. What a run's masker learns, the connection knows from then on."""
+    return Masker(project.secrets, known=project.known_secrets if for_run else project.known_secrets.copy())

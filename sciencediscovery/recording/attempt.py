@@ -55,6 +55,8 @@ class Attempt:
                 "REPLY_RECORDED", "This turn has a reply. Call `turn.retry()` before asking the model again."
             )
         reply = plain(reply, "reply")
+        if tools := dialects.mapping(reply).get("tools"):  # OpenAI's Responses API repeats the request's, with logins.
+            reply["tools"] = self.payloads.masker.mask_settings(tools, "reply")
         self._reply = self.payloads.embed(reply)
         self._messages = dialects.reply_messages(reply)
 

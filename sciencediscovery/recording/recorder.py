@@ -62,10 +62,11 @@ class Recorder:
     ) -> ops.RunInfo:
         """`messages` were said before the first turn, and are the initial state's history."""
         self.agent, self.run = agent, run or secrets.token_hex(8)
+        behavior_slot = self._put_behavior(behavior)  # First, since the messages may quote a key that it holds.
         if messages:
             history = self.payloads.track_list(messages, "messages")
             self.transcript, self._history = self.transcript.advanced(history.slots, messages), history.root
-        self._set_revision(harness, self._put_behavior(behavior), parent=None)
+        self._set_revision(harness, behavior_slot, parent=None)
         return self._commit_start(session=session, parent=parent)
 
     def load(self, info: ops.RunInfo, step: StateRef | None = None) -> PastState:
@@ -110,7 +111,7 @@ class Recorder:
     def begin(self, request: Any, transcript: list[Any] | None = None) -> Attempt:
         """Make the before state and the model's exact input durable."""
         self.payloads.masker.refresh()
-        request = self._without_transport(request, "request")
+        request = self._without_credentials(request, "request")
         messages = dialects.history_of(request)
         key = dialects.history_key(dialects.mapping(request))  # The request's field that holds the messages, if any.
         history = self.payloads.track_list(messages, f"request[{key!r}]" if key else "request")
@@ -242,13 +243,13 @@ class Recorder:
         )
 
     def _put_behavior(self, behavior: Any) -> NewSlot:
-        return self.payloads.put(self._without_transport(behavior, "behavior"), "behavior")
+        return self.payloads.put(self._without_credentials(behavior, "behavior"), "behavior")
 
-    def _without_transport(self, value: Any, field: str) -> Any:
+    def _without_credentials(self, value: Any, field: str) -> Any:
         """A request or behaviour without its credentials and omitted arguments.
 
-        For the usual dict or list, only the outer mappings are copied. The messages, which may be many,
-        are made plain later, when they are stored.
+        For the usual dict or list, only the settings are copied. The messages, which may be many, are made plain
+        later, when they are stored.
         """
         if isinstance(value, Mapping):
             value = {key: item for key, item in value.items() if not is_omitted(item)}
@@ -257,7 +258,8 @@ class Recorder:
         )
         if not is_usual and not isinstance(value, list):
             value = plain(value, field)
-        return self.payloads.masker.without_transport(value)
+        is_conversation = isinstance(value, str) or (isinstance(value, list) and field == "request")
+        return value if is_conversation else self.payloads.masker.mask_settings(value, field)
 
     def _emit_state(
         self, phase: Literal["before", "after"], files: Captured, said: Transcript, history: Any, observations: Sequence

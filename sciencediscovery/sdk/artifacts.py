@@ -14,12 +14,11 @@ from cas.errors import Forbidden, Invalid, file_errors
 from cas.references import DataRef
 from sciencediscovery.protocol import artifacts as ops
 from sciencediscovery.protocol import every, parse
-from sciencediscovery.protocol.backend import ProjectConnection
+from sciencediscovery.protocol.backend import ProjectConnection, masker_of
 from sciencediscovery.protocol.recording import FileSpec
 from sciencediscovery.recording.outbox import Outbox
 from sciencediscovery.recording.workspaces import PathLike
 from sciencediscovery.sdk.workspace_files import WorkspaceFiles
-from versioning.payloads.masking import Masker
 from versioning.records.descriptors import Chip, Kind, Origin
 from versioning.trees.lock import workspace_lock
 
@@ -155,7 +154,7 @@ class Artifacts:
             "path": path,
             "content": FileSpec(ref=blob.ref),
             "version_id": str(uuid.uuid4()),
-            "description": Masker(self._project.secrets).mask(options.get("description") or ""),
+            "description": masker_of(self._project).mask(options.get("description") or ""),
             "inputs": targets_of(options.get("inputs", ())),
             "execution_id": os.environ.get(EXECUTION_VARIABLE) or None,
         }

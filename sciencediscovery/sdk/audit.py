@@ -7,10 +7,9 @@ import msgspec
 
 from sciencediscovery.protocol import audit as ops
 from sciencediscovery.protocol import every
-from sciencediscovery.protocol.backend import ProjectConnection
+from sciencediscovery.protocol.backend import ProjectConnection, masker_of
 from sciencediscovery.recording.outbox import Outbox
 from versioning.payloads.audit_fields import AuditFields
-from versioning.payloads.masking import Masker
 from versioning.records import audits
 
 
@@ -35,7 +34,7 @@ class Audit:
         For a field that holds a reference, you may also give text, JSON, bytes or a `Path`, which is then stored.
         """
         outbox = Outbox(self._project.backend)
-        contents = AuditFields(outbox.add, Masker(self._project.secrets))
+        contents = AuditFields(outbox.add, masker_of(self._project))
         checked = without_kind(contents.fields(kind, fields))
         return outbox.send(ops.RecordAudit(kind, checked, str(uuid.uuid4()), session, run, turn), *contents.refs)
 

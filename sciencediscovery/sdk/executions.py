@@ -19,7 +19,7 @@ from sciencediscovery import config
 from sciencediscovery.protocol import parse
 from sciencediscovery.protocol.artifacts import GetVersion
 from sciencediscovery.protocol.audit import RecordAudit
-from sciencediscovery.protocol.backend import Backend, ProjectConnection
+from sciencediscovery.protocol.backend import Backend, ProjectConnection, masker_of
 from sciencediscovery.protocol.runs import GetRun
 from sciencediscovery.recording.outbox import Outbox
 from sciencediscovery.recording.workspaces import PathLike
@@ -27,8 +27,8 @@ from sciencediscovery.sdk import processes
 from sciencediscovery.sdk.artifacts import EXECUTION_VARIABLE, VersionsLike, targets_of
 from sciencediscovery.sdk.audit import without_kind
 from sciencediscovery.sdk.workspace_files import WorkspaceFiles
+from versioning.payloads import variables
 from versioning.payloads.audit_fields import AuditFields
-from versioning.payloads.masking import SHORTEST_SECRET, Masker, secret_in
 from versioning.records import audits
 from versioning.records.descriptors import moment
 from versioning.trees.lock import without_workspace_lock
@@ -109,11 +109,7 @@ class CommandRecorder:
     def __init__(self, project: ProjectConnection, command: Command, workspace: PathLike, options: Options) -> None:
         if unknown := options.keys() - Options.__annotations__.keys():
             raise Invalid("INVALID_REQUEST", f"`execute` has no option {min(unknown)!r}.")
-        if isinstance(command, str):
-            self._argv, self._code = ["/bin/sh", "-c", command], command
-        else:
-            self._argv = [os.fsdecode(word) for word in command]
-            self._code = shlex.join(self._argv)
+        self._argv = ["/bin/sh", "-c", command] if isinstance(command, str) else [os.fsdecode(word) for word in command]
         if not command or "\0" in "".join(self._argv):
             raise Invalid("INVALID_REQUEST", "A command is a shell line or a list of arguments, with no NUL in it.")
         self._backend, self._options = project.backend, options
@@ -127,13 +123,13 @@ class CommandRecorder:
         named = [self._backend.call(GetVersion(target)).version_id for target in targets_of(options.get("inputs", ()))]
         self._inputs = list(dict.fromkeys([*named, *options.get("materialized", ()), *self._workspace.materialized()]))
 
+        passed = options.get("env", {})
         # Python buffers what it prints to a pipe, and we want to show the output as it comes.
-        self._variables = {"PYTHONUNBUFFERED": "1", **os.environ, **_store_variables(project), **options.get("env", {})}
-        secrets = dict(project.secrets)
-        for name, value in options.get("env", {}).items():
-            if secret := secret_in(name, value):
-                secrets[name] = secret
-        self._masker = Masker(secrets)
+        self._variables = {"PYTHONUNBUFFERED": "1", **os.environ, **_store_variables(project), **passed}
+        self._masker = masker_of(project)
+        self._masker.add_variables(self._variables)
+        self._recorded_variables = self._masker.mask_variables(variables.recordable(self._variables, passed))
+        self._code = self._masked_command(command if isinstance(command, str) else self._argv)
         self._outbox = Outbox(self._backend)
         self._audit_fields = AuditFields(self._outbox.add, self._masker)
 
@@ -161,14 +157,13 @@ class CommandRecorder:
             )
             finished_at = moment()
             after = self._workspace.stamps(exclude)
-            code = self._masker.mask(self._code)
             fields = audits.Execution(
                 status=ended.status,
-                command=shown(code)[:2_000],
-                code=self._audit_fields.store(code, "code"),
+                command=shown(self._code)[:2_000],
+                code=self._audit_fields.store(self._code, "code"),
                 stdout=self._store_output(out),
                 stderr=self._store_output(err),
-                environment=self._audit_fields.store(self._masked_variables(), "environment"),
+                environment=self._audit_fields.store(self._recorded_variables, "environment"),
                 exit_code=ended.exit_code,
                 started_at=started_at,
                 finished_at=finished_at,
@@ -198,20 +193,17 @@ class CommandRecorder:
                 with suppress(Error, OSError):
                     path = self._workspace.relative(Path(word))
                     if (self._workspace.path / path).stat().st_size <= CHUNK:
-                        masked = blob_of(self._masked(self._workspace.read(path).read()), media_type=TEXT)
+                        masked = blob_of(self._masker.mask_bytes(self._workspace.read(path).read()), media_type=TEXT)
                         found[path] = audits.Script(path=path, content=as_state_ref(self._audit_fields.keep(masked)))
         return list(found.values())
 
-    def _masked_variables(self) -> dict[str, str]:
-        """The command's environment, with secrets masked.
-
-        A short password cannot be recognised in output, but here its variable's name gives it away. So we pad each
-        value to the length that `secret_in` requires.
-        """
-        return {
-            name: f"[REDACTED:{name}]" if value and secret_in(name, value.ljust(SHORTEST_SECRET)) else value
-            for name, value in sorted(self._variables.items())
-        }
+    def _masked_command(self, command: str | list[str]) -> str:
+        """The command as a shell line, without the known secrets and without any that its options hold."""
+        if not isinstance(command, str):
+            return shlex.join(self._masker.mask(self._masker.mask_settings(command, "command")))
+        with suppress(ValueError):  # Only as separate words is the value in `--password VALUE` recognised.
+            self._masker.mask_settings(shlex.split(command), "command")
+        return str(self._masker.mask(self._masker.mask_settings(command, "command")))
 
     def _store_output(self, file: IO[bytes]) -> Ref:
         """Mask the secrets in a file of output, in place, and add the file to the record.
@@ -222,7 +214,7 @@ class CommandRecorder:
             file.seek(0)
             held = b""
             while chunk := file.read(CHUNK):
-                held = self._masked(held + chunk)
+                held = self._masker.mask_bytes(held + chunk)
                 masked.write(held[:-_LONGEST_SECRET])
                 held = held[-_LONGEST_SECRET:]
             masked.write(held)
@@ -232,11 +224,6 @@ class CommandRecorder:
         file.truncate()
         file.flush()
         return self._audit_fields.keep(blob_of_file(file.name, media_type=TEXT))
-
-    def _masked(self, content: bytes) -> bytes:
-        if not self._masker.may_occur_in(content):
-            return content
-        return os.fsencode(self._masker.mask(os.fsdecode(content)))
 
     def _add_changed_file(self, fields: audits.Execution, path: str, *, is_new: bool) -> None:
         try:

@@ -11,6 +11,7 @@ from sciencediscovery.sdk.methods.inspection import Inspection
 from sciencediscovery.sdk.methods.maintenance import Maintenance
 from sciencediscovery.sdk.methods.objects import Objects
 from sciencediscovery.sdk.methods.runs import Runs
+from versioning.payloads.known_secrets import KnownSecrets
 
 
 class Project(Objects, Runs, Catalog, Inspection, Exchange, Evaluations, Maintenance):
@@ -36,6 +37,7 @@ def connect(
     name = project or config.setting("PROJECT")
     connected = Project()
     connected.secrets = {"SCIENCEDISCOVERY_TOKEN": token} if token else {}
+    connected.known_secrets = KnownSecrets()
     if isinstance(location, str) and ("://" in location or config.looks_like_address(location)):
         from sciencediscovery.sdk.remote import RemoteBackend  # httpx is slow to import
 

@@ -11,6 +11,8 @@ from versioning.payloads.masking import Masker
 from versioning.payloads.values import plain
 from versioning.records import audits, jsontext
 
+_SETTINGS = ("url", "source_url")  # Text that may hold a login, or a key in its query.
+
 
 class AuditFields:
     """Turns a caller's values into an audit record's fields. Text and JSON are masked; bytes and files are not."""
@@ -21,7 +23,12 @@ class AuditFields:
         self.refs: list[Ref] = []
 
     def fields(self, kind: str, given: Mapping[str, Any]) -> audits.Fields:
-        masked = {name: self._masker.mask(value) if isinstance(value, str) else value for name, value in given.items()}
+        # Credentials are looked for in all fields first, because an `error` may quote the key of a `request`.
+        found = {
+            name: self._masker.mask_settings(value, name) if isinstance(value, Mapping) or name in _SETTINGS else value
+            for name, value in given.items()
+        }
+        masked = {name: self._masker.mask(value) if isinstance(value, str) else value for name, value in found.items()}
         return audits.parse_fields(kind, masked, self.store)
 
     def store(self, value: Any, field: str) -> Ref:
@@ -35,7 +42,7 @@ class AuditFields:
         elif isinstance(value, str):
             blob = blob_of(self._masker.mask(value).encode(errors="backslashreplace"), media_type=TEXT)
         else:
-            safe = self._masker.mask(self._masker.without_transport(plain(value, field)))
+            safe = self._masker.mask(self._masker.mask_settings(plain(value, field), field))
             blob = blob_of(jsontext.dump(safe), media_type="application/json")
         return self.keep(blob)
 

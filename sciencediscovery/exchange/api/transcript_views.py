@@ -32,5 +32,5 @@ class TranscriptView(Endpoint):
         content = whole_body(request)
         name = name_of(request.query_params.get("name")) or "transcript"
         agent = request.query_params.get("agent")
-        imported = import_bytes(self.caller, self.caller.masker, content, name, agent=agent)
+        imported = import_bytes(self.caller, self.caller.masker(content), content, name, agent=agent)
         return json_response(msgspec.to_builtins(imported))

@@ -22,7 +22,7 @@ from sciencediscovery.exchange.transcripts.files import (
 from sciencediscovery.exchange.transcripts.messages import is_message, read_messages
 from sciencediscovery.exchange.transcripts.run_builder import RunBuilder, run_id
 from sciencediscovery.exchange.transcripts.source import UNMATCHED, SourceRun, name_of
-from sciencediscovery.protocol.backend import Backend, ProjectConnection
+from sciencediscovery.protocol.backend import Backend, ProjectConnection, masker_of
 from sciencediscovery.protocol.objects import Upload
 from sciencediscovery.protocol.transcripts import Imported
 from sciencediscovery.recording.outbox import Outbox
@@ -34,6 +34,8 @@ from versioning.records import jsontext
 
 OnProgress = Callable[[str], object]
 
+_REPLY_KEYS = ("steps", "subagent_trajectories", "response", "choices", "output")  # These hold no settings.
+
 
 class _ParsedRun(NamedTuple):
     id: str
@@ -41,6 +43,7 @@ class _ParsedRun(NamedTuple):
     side_files: dict[str, Blob]
     # If the file has several runs, this run's line or item. The run cites only that, so its export has no other run.
     own_part: Blob | None
+    is_masked: bool = False  # Whether a secret was masked in any file that the run cites.
 
 
 def import_file(
@@ -49,15 +52,15 @@ def import_file(
     """Import each run of a file, or of a folder's `trajectory.json`. `agent` is for runs that name none."""
     with file_errors():
         file = Path(path, "trajectory.json") if Path(path).is_dir() else Path(path)
-        new_masker = partial(Masker, project.secrets)
+        masker = masker_of(project)
         return import_bytes(
-            project.backend, new_masker, read_bytes(file), shown(file.name), path=file, agent=agent, progress=progress
+            project.backend, masker, read_bytes(file), shown(file.name), path=file, agent=agent, progress=progress
         )
 
 
 def import_bytes(
     backend: Backend,
-    new_masker: Callable[[], Masker],
+    masker: Masker,
     content: bytes,
     name: str,
     *,
@@ -67,7 +70,7 @@ def import_bytes(
 ) -> Imported:
     """Import the runs in `content`. Side files are looked for beside `path`. Without a path, no file is read."""
     notes: list[str] = []
-    found = list(_parse_runs(content, name, path, notes))
+    found = list(_parse_runs(content, name, path, masker, notes))
     all_runs = [run for parsed in found for run in _with_descendants(parsed.run)]
     for run in all_runs:
         run.agent = run.agent or name_of(agent) or name_of(Path(name).stem) or "imported"
@@ -75,7 +78,11 @@ def import_bytes(
     notes += _notes_on(all_runs)
 
     # Upload the source files of all runs at once. A lease protects them until a run cites them.
-    source, outbox = blob_of(content), Outbox(backend)
+    original, outbox = blob_of(content), Outbox(backend)
+    source = _masked_file(original, masker)
+    found = [_with_masked_files(parsed, masker, is_source_masked=source is not original) for parsed in found]
+    if any(parsed.is_masked for parsed in found):
+        notes.append("The source holds credentials, which are masked in the stored copy.")
     blobs = [source]
     for parsed in found:
         blobs += [parsed.own_part or source, *parsed.side_files.values()]
@@ -91,10 +98,37 @@ def import_bytes(
         }
         shared_file = as_state_ref(source.ref) if parsed.own_part else None
         report = partial(_report, progress, f"Run {number:,} of {len(found):,}")
+        new_masker = partial(_masker_for_run, masker, has_masked=parsed.is_masked)
         builder = RunBuilder(backend, new_masker, origin, shared_file, report)
         imported.runs.append(builder.record(parsed.run, parsed.id).id)
         imported.subagents += [info.id for info in builder.finished.values() if info.id != parsed.id]
     return imported
+
+
+def _masker_for_run(of_file: Masker, *, has_masked: bool) -> Masker:
+    masker = Masker(environment=False, known=of_file.known)
+    masker.has_masked = has_masked
+    return masker
+
+
+def _with_masked_files(parsed: _ParsedRun, masker: Masker, *, is_source_masked: bool) -> _ParsedRun:
+    side_files = {
+        key: _masked_file(blob, masker) if isinstance(blob.content, bytes) else blob  # Media files stay on disk.
+        for key, blob in parsed.side_files.items()
+    }
+    own_part = _masked_file(parsed.own_part, masker) if parsed.own_part else None
+    is_file_masked = own_part is not parsed.own_part if own_part else is_source_masked
+    is_masked = is_file_masked or side_files != parsed.side_files
+    return parsed._replace(side_files=side_files, own_part=own_part, is_masked=is_masked)
+
+
+def _masked_file(file: Blob, masker: Masker) -> Blob:
+    """A JSON file without the known secrets. If it holds none, the same blob is returned."""
+    content = file.read()
+    encoding = json.detect_encoding(content)
+    text = content.decode(encoding, "surrogatepass")
+    masked = masker.mask(text)
+    return file if masked == text else blob_of(masked.encode(encoding, "surrogatepass"))
 
 
 def _notes_on(runs: list[SourceRun]) -> Iterator[str]:
@@ -131,7 +165,8 @@ def _is_run(value: Any) -> bool:
     return isinstance(value, list) or is_atif(value) or bool(dialects.history_key(dialects.mapping(value)))
 
 
-def _parse_runs(content: bytes, name: str, path: Path | None, notes: list[str]) -> Iterator[_ParsedRun]:
+def _parse_runs(content: bytes, name: str, path: Path | None, masker: Masker, notes: list[str]) -> Iterator[_ParsedRun]:
+    """`masker` learns the credentials in each run's settings."""
     folder = path.parent.resolve() if path else None
     own_path = path.resolve() if path else None
     seen: Counter[str] = Counter()
@@ -146,6 +181,8 @@ def _parse_runs(content: bytes, name: str, path: Path | None, notes: list[str]) 
             run = AtifReader(files, own_path).read(document, place, folder)
         else:
             run = read_messages(document, place)
+        for part in map(dialects.mapping, [document, *files.contents]):
+            masker.mask_settings({key: item for key, item in part.items() if key not in _REPLY_KEYS}, place)
         # Hash the parsed value, so that the file's name, encoding and layout do not affect the id. Equal runs in one
         # file are numbered, so that they stay separate.
         identity = sha256(json.dumps([document, files.contents], sort_keys=True))

@@ -92,7 +92,7 @@ class RunBuilder:
 
     def _record_turns(self, recorder: Recorder, run: SourceRun) -> None:
         payloads = recorder.payloads
-        settings = payloads.masker.without_transport(run.settings)
+        settings = payloads.masker.mask_settings(run.settings, "settings")
         fields = {key: payloads.put(value) for key, value in settings.items()}
         recorder.run_state.visible_tools = dialects.tool_names(settings)
         named = {child for turn in run.turns for child in turn.children}

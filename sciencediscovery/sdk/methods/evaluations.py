@@ -5,9 +5,8 @@ from typing import SupportsFloat
 
 from cas.errors import Invalid
 from sciencediscovery.protocol import every
-from sciencediscovery.protocol.backend import ProjectConnection
+from sciencediscovery.protocol.backend import ProjectConnection, masker_of
 from sciencediscovery.protocol.evaluations import Evaluate, EvaluationInfo, ListEvaluations
-from versioning.payloads.masking import Masker
 from versioning.payloads.values import plain
 from versioning.records.jsontext import printable
 
@@ -28,7 +27,7 @@ class Evaluations(ProjectConnection):
         if not isinstance(number, int | float):
             raise Invalid("INVALID_SCORE", f"A score is a number, not a {type(score).__name__}.")
         if isinstance(rationale, str):
-            rationale = printable(Masker(self.secrets).mask(rationale))
+            rationale = printable(masker_of(self).mask(rationale))
         if isinstance(number, bool):
             number = int(number)
         return self.backend.call(Evaluate(run_id, name, number, evaluator, rationale, turn, secrets.token_hex(16)))

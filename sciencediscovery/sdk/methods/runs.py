@@ -7,13 +7,12 @@ from cas.errors import file_errors
 from cas.memory import Budget
 from sciencediscovery.protocol import every
 from sciencediscovery.protocol import runs as ops
-from sciencediscovery.protocol.backend import ProjectConnection
+from sciencediscovery.protocol.backend import ProjectConnection, masker_of
 from sciencediscovery.recording.recorder import Recorder
 from sciencediscovery.recording.workspaces import Directory, PathLike
 from sciencediscovery.sdk.harness import harness_build
 from sciencediscovery.sdk.open_run import Observer
 from sciencediscovery.sdk.run import Run
-from versioning.payloads.masking import Masker
 from versioning.payloads.reader import PayloadReader
 from versioning.runs.turn_reader import PastAttempt, PastState, PastTurn
 
@@ -53,7 +52,7 @@ class Runs(ProjectConnection):
         if directory:
             with file_errors():
                 directory.path.mkdir(parents=True, exist_ok=True)
-        recorder = Recorder(self.backend, Masker(self.secrets), directory)
+        recorder = Recorder(self.backend, masker_of(self, for_run=True), directory)
         recorder.run_state.state = {} if state is None else state
         behavior = {} if behavior is None else behavior
         info = recorder.start(
@@ -80,7 +79,7 @@ class Runs(ProjectConnection):
         what to send the model next. `behavior` and `exclude` default to the origin's, and `fork_id` to a random id.
         The other options are as for `start_run`.
         """
-        recorder, origin = Recorder(self.backend, Masker(self.secrets)), self.get_run(run_id)
+        recorder, origin = Recorder(self.backend, masker_of(self, for_run=True)), self.get_run(run_id)
         past = recorder.load(origin, self.backend.call(ops.GetTurnSummary(run_id, turn)).step)
         self._restore_workspace(recorder, past, workspace, exclude, trust_stat=trust_stat)
         info = recorder.fork(origin, run=fork_id, behavior=behavior, harness=harness_build(harness))
@@ -101,7 +100,7 @@ class Runs(ProjectConnection):
         That turn's files are restored into `workspace`, which must be empty or match them. The run's `messages` are
         what to send the model next. `exclude` defaults to the recorded one. The other options are as for `start_run`.
         """
-        recorder, info = Recorder(self.backend, Masker(self.secrets)), self.get_run(run_id)
+        recorder, info = Recorder(self.backend, masker_of(self, for_run=True)), self.get_run(run_id)
         past = recorder.load(info)
         self._restore_workspace(recorder, past, workspace, exclude, trust_stat=trust_stat)
         recorder.revise(harness_build(harness))
