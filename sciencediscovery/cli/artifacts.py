@@ -16,6 +16,7 @@ from sciencediscovery.cli.base import (
     with_project_creating_store,
     working,
 )
+from sciencediscovery.cli.exchange import allow_finding_option, allow_secrets_option
 
 if TYPE_CHECKING:
     from sciencediscovery.protocol.artifacts import Lineage, VersionInfo
@@ -192,14 +193,16 @@ def bundle() -> None:
 @click.argument("versions", metavar="VERSION...", nargs=-1, required=True)
 @click.argument("destination", metavar="DEST", type=click.Path(dir_okay=False))
 @click.option("--with-inputs", is_flag=True, help="Add every version that these came from.")
+@allow_finding_option
+@allow_secrets_option
 @json_option
 @with_project
 def export_bundle(
-    project: "Project", versions: tuple[str, ...], destination: str, with_inputs: bool, as_json: bool
+    project: "Project", versions: tuple[str, ...], destination: str, as_json: bool, **options: Any
 ) -> None:
     """Write versions and their manifest to a ZIP file."""
     with working(f"Writing {destination}"):
-        digest = project.export_bundle(versions, destination, with_inputs=with_inputs)
+        digest = project.export_bundle(versions, destination, **options)
     report({"path": destination, "manifest_digest": digest}, f"Wrote {destination}, {digest}", as_json=as_json)
 
 

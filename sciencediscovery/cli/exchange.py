@@ -10,6 +10,11 @@ from sciencediscovery.cli.runs import resolve_run
 if TYPE_CHECKING:
     from sciencediscovery.sdk.project import Project
 
+allow_finding_option = click.option(
+    "--allow-finding", "allow_findings", metavar="ID", multiple=True, help="Export this likely secret. Repeatable."
+)
+allow_secrets_option = click.option("--allow-secrets", is_flag=True, help="Do not scan for likely secrets.")
+
 
 @main.command()
 @click.argument("run")
@@ -20,7 +25,8 @@ if TYPE_CHECKING:
     help="oci has everything: a folder, or an archive if DEST ends in .tar. atif has the conversation. "
     "[default: atif if DEST ends in .json, else oci]",
 )
-@click.option("--allow-secrets", is_flag=True, help="Go on even if the run seems to hold secrets.")
+@allow_finding_option
+@allow_secrets_option
 @json_option
 @with_project
 def export(project: "Project", run: str, destination: str, as_json: bool, **options: Any) -> None:

@@ -42,3 +42,4 @@ class ExportAtif(Operation[dict[str, Any]]):
     route = "GET runs/{run}/atif"
     run: Name
     allow_secrets: bool = False
+    allow_findings: Annotated[str, msgspec.Meta(description="Ids of findings to allow, with commas between them.")] = ""

@@ -1,10 +1,16 @@
+import base64
 import hashlib
 import json
+import random
+import re
+import zipfile
 
 import pytest
 
+import sciencediscovery as sd
 from cas.blobs import CHUNK
-from sciencediscovery.exchange.secrets import found_in
+from sciencediscovery.exchange.secrets import Scanner
+from tests.support.browsing import text_of
 from tests.support.harness import Cli
 from tests.support.helpers import chat_turn, refused, stored_files, write_files
 from versioning.payloads.masking import Masker
@@ -16,7 +22,22 @@ SHA = hashlib.sha256(b"results").hexdigest()
 
 
 def found(text):
-    return found_in([text.encode() if isinstance(text, str) else text], Masker(environment=False))
+    content = text.encode() if isinstance(text, str) else text
+    return findings_in(content[start : start + CHUNK] for start in range(0, len(content), CHUNK))
+
+
+def findings_in(chunks):
+    scanner = Scanner(Masker(environment=False))
+    list(scanner.passing(chunks, "salt", lambda: "here"))
+    try:
+        scanner.finish()
+    except sd.Error as error:
+        return error.facts["findings"]
+    return []
+
+
+def ids_in(caught):
+    return [finding["id"] for finding in caught.value.facts["findings"]]
 
 
 @pytest.mark.parametrize(
@@ -27,6 +48,11 @@ def found(text):
         "DB_PASSWORD=correcthorsebatterystaple",
         f"SECRET_KEY = '{SHA}'",
         f"api_key: {RANDOM}",
+        f"DB_PASS={RANDOM}",
+        f"GH_PAT={RANDOM}",
+        f"-{KEY}",
+        f"sk-{RANDOM}",
+        f"sk-{RANDOM}{RANDOM[:20]}\nsk-{RANDOM[::-1]}{RANDOM[:20]}",
         f'{{"clientSecret": "{RANDOM}"}}',
         f"aws_secret_access_key = /{RANDOM}",
         f"curl -H 'Authorization: Bearer {RANDOM}'",
@@ -53,6 +79,7 @@ def test_a_secret_is_found_however_it_is_encoded(text):
         f"sha256:{SHA}  {SHA}  results.csv",
         "The token budget: approximately-4000-tokens. MAX_TOKENS=100",
         f'{{"key": "{SHA}", "retryKey": "{SHA}", "cache_key": "{SHA}", "next_page_token": "{RANDOM}"}}',
+        f'{{"sample_token": "{SHA[:32]}", "session_key": "mouse-12-day-3-morning"}}',
         "OPENAI_API_KEY=[REDACTED:OPENAI_API_KEY]",
         "OPENAI_API_KEY=your-api-key-goes-here\nHF_TOKEN=${HUGGING_FACE_HUB_TOKEN}",
         "API_KEY = os.environ.get('API_KEY')\npassword = read_password_from_v2(path)\nSECRET = settings.DJANGO_SECRET",
@@ -124,3 +151,91 @@ def test_an_atif_export_stops_too(project, tmp_path):
     assert not (tmp_path / "run.json").exists()
     project.export_run(run.id, tmp_path / "run.json", format="atif", allow_secrets=True)
     assert KEY in (tmp_path / "run.json").read_text()
+
+
+def test_a_prefix_that_occurs_by_chance_in_base64_is_no_key(scale):
+    encoded = base64.urlsafe_b64encode(random.Random(1).randbytes(300_000 * scale(10, 100))).decode()
+    for prefix in ("-sk-", "_ghp_", "-hf_"):
+        middle = len(encoded) // 2 // 76 * 76
+        planted = encoded[: middle - 1] + prefix + RANDOM[:34] + "-" + encoded[middle:]
+        sample = planted if prefix == "-sk-" else planted[middle - 7_600 : middle + 7_600]
+        wrapped = "\n".join(re.findall(".{1,76}", sample))
+        assert found(json.dumps({"encrypted_content": sample})) == found(wrapped) == found(json.dumps(wrapped)) == []
+    assert len(found(f"{encoded[:400_000]}\n{KEY}\n{encoded[:400_000]}")) == 1
+
+
+def test_a_finding_has_one_id_wherever_the_chunks_are_cut_and_however_it_is_escaped():
+    body = "\n".join([RANDOM + "/+"] * 3)
+    for secret in (f"API_KEY={KEY}\n", "-----BEGIN PRIVATE " + f"KEY-----\n{body}\n-----END"):
+        expected = found(secret)
+        assert len(expected) == 1
+        assert found(json.dumps(secret.replace("\n", "\r\n")).replace("/", "\\/")) == expected
+        padded = f"{' ' * 50_000}{secret}{' ' * 50_000}".encode()
+        for cut in (*range(49_990, 50_150, 13), *range(58_180, 58_350, 13)):
+            assert findings_in([padded[:cut], padded[cut:]]) == expected
+
+
+def test_allowing_one_finding_leaves_the_scan_on_for_the_others(project, work, tmp_path):
+    with project.start_run("a", workspace=write_files(work, {"example.env": f"DEMO_KEY={RANDOM}"})) as run:
+        chat_turn(run, [], result=f"DEMO_KEY={RANDOM}")
+        with refused("SECRETS_FOUND") as first:
+            project.export_run(run.id, tmp_path / "out")
+        [harmless] = set(ids_in(first))
+        for kind in ("oci", "atif"):
+            project.export_run(run.id, tmp_path / f"allowed-{kind}", format=kind, allow_findings=[harmless])
+        chat_turn(run, [], result=KEY)
+    for kind in ("oci", "atif"):
+        with refused("SECRETS_FOUND", "an API key") as second:
+            project.export_run(run.id, tmp_path / "out", format=kind, allow_findings=[harmless])
+        assert harmless not in ids_in(second)
+
+    other = project.start_run("a", workspace=work)
+    with refused("SECRETS_FOUND") as elsewhere:
+        project.export_run(other.id, tmp_path / "out")
+    assert harmless not in ids_in(elsewhere), "An id must not be a plain hash of the secret"
+
+
+def test_the_command_and_plain_http_allow_findings_by_id(remote, http, server, project_name, tmp_path):
+    with remote.start_run("a") as run:
+        chat_turn(run, [], result=f"{KEY} LAB_SECRET={RANDOM[::-1]}")
+    for route in (f"runs/{run.id}/oci", f"runs/{run.id}/atif"):
+        one, two = sorted({finding["id"] for finding in http.get(route).json()["findings"]})
+        assert http.get(route, params={"allow_findings": one}).status_code == 409
+        assert http.get(route, params={"allow_findings": f"{one},{two}"}).status_code == 200
+    cli = Cli(url=server.url, token=server.token(project_name, "reader"))
+    stopped = cli("export", run.id, tmp_path / "out.tar", "--allow-finding", one, status=1).stderr
+    assert (one in stopped, two in stopped) == (False, True)
+    cli("export", run.id, tmp_path / "out.tar", "--allow-finding", one, "--allow-finding", two)
+
+
+def test_the_export_button_lists_the_findings_and_allows_those_that_are_ticked(local, visit, work, settings, tmp_path):
+    settings.DATA_DIR = tmp_path  # Where a server builds the archive.
+    files = {"<b>.env": f"LAB_SECRET={RANDOM}", "notes.txt": KEY}
+    run = local.start_run("a", workspace=write_files(work, files)).id
+    assert f'href="/admin/p/default/runs/{run}/export/"' in visit(f"runs/{run}/")
+    page = visit(f"runs/{run}/export/")
+    assert f"file <b>.env in {run}@0: a value for LAB_SECRET" in text_of(page)
+    assert RANDOM not in page
+    one, two = re.findall(r'type="checkbox" name="allow" value="(\w+)"', page)
+    assert f'type="hidden" name="allow" value="{one}"' in visit(f"runs/{run}/export/", allow=one)
+    download = visit.client.get(f"/admin/p/default/runs/{run}/export/", {"allow": [one, two]})
+    assert download["Content-Type"] == "application/x-tar"
+    download.close()
+
+
+def test_a_bundle_is_scanned_like_a_run(local, cli, work, tmp_path):
+    write_files(work, {"fit.py": f'client = Client("{KEY}")', "fit.csv": "1"})
+    script = local.artifacts.declare("fit.py", workspace=work)
+    local.artifacts.declare("fit.csv", workspace=work, inputs=[script], description=f"DB_PASS={RANDOM[::-1]}")
+    bundle = tmp_path / "out/fit.zip"
+    with refused("SECRETS_FOUND", "artifact fit.py v1: an API key") as caught:
+        local.export_bundle("fit.csv", bundle, with_inputs=True)
+    assert "the description of fit.csv v1: a value for DB_PASS" in caught.value.message
+    assert not list(bundle.parent.iterdir())
+
+    one, two = ids_in(caught)
+    command = ("bundle", "export", "fit.csv", bundle, "--with-inputs")
+    assert two in cli(*command, "--allow-finding", one, status=1).stderr
+    cli(*command, "--allow-finding", one, "--allow-finding", two)
+    cli(*command, "--allow-secrets")
+    assert KEY.encode() in zipfile.ZipFile(bundle).read("files/v1/fit.py")

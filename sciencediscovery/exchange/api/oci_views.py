@@ -16,13 +16,14 @@ from sciencediscovery.exchange.oci.exporting import export_layout
 from sciencediscovery.exchange.oci.importing import import_layout
 from sciencediscovery.exchange.oci.layers import EXPORT_BYTES
 from sciencediscovery.exchange.oci.layout import Layout, TarSink
+from sciencediscovery.exchange.secrets import Scanner
 from sciencediscovery.protocol import Name, Role, parse
 from sciencediscovery.protocol.exchange import ImportedRuns
+from sciencediscovery.web.caller import Caller
 from sciencediscovery.web.downloads import as_download
 from sciencediscovery.web.rest import schema
 from sciencediscovery.web.rest.base import Endpoint, json_response
 from sciencediscovery.web.rest.bodies import body_chunks, declared_length
-from versioning.payloads.masking import Masker
 
 _TAR = "application/x-tar"
 
@@ -30,6 +31,7 @@ _TAR = "application/x-tar"
 class _ExportQuery(msgspec.Struct, forbid_unknown_fields=True):
     run: Name
     allow_secrets: bool = False
+    allow_findings: str = ""
 
 
 class _ImportQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -40,23 +42,30 @@ class ExportView(Endpoint):
     @extend_schema(
         operation_id="ExportOci",
         tags=["exchange"],
-        parameters=[OpenApiParameter("allow_secrets", bool, description="Go on despite likely secrets.")],
+        parameters=[
+            OpenApiParameter("allow_secrets", bool, description="Do not scan for likely secrets."),
+            OpenApiParameter("allow_findings", str, description="Ids of findings to allow, with commas between them."),
+        ],
         responses={(200, _TAR): schema.BINARY, **schema.ERRORS},
     )
     def get(self, request: Request, project: str, run: str) -> HttpResponseBase:
         """Download a run with its subagents, artifacts and evaluations, as a tar archive of an OCI image layout."""
         self.caller.require(Role.READER)
         query = parse(_ExportQuery, request.query_params.dict() | {"run": run}, strict=False)
-        masker = None if query.allow_secrets else Masker(environment=False)
-        with ExitStack() as on_failure:
-            archive = on_failure.enter_context(tempfile.TemporaryFile(dir=settings.DATA_DIR))
-            export_layout(self.caller, run, TarSink(archive), masker=masker, progress=lambda _text: None)
-            size = archive.seek(0, os.SEEK_END)
-            archive.seek(0)
-            on_failure.pop_all()  # From here on, the response closes the file.
-        response = as_download(FileResponse(archive), size, f"{run}.tar")
-        response["Content-Type"] = _TAR
-        return response
+        scanner = None if query.allow_secrets else Scanner(self.caller.masker(), query.allow_findings)
+        return archive_of(self.caller, run, scanner)
+
+
+def archive_of(caller: Caller, run: str, scanner: Scanner | None) -> HttpResponseBase:
+    with ExitStack() as on_failure:
+        archive = on_failure.enter_context(tempfile.TemporaryFile(dir=settings.DATA_DIR))
+        export_layout(caller, run, TarSink(archive), scanner=scanner, progress=lambda _text: None)
+        size = archive.seek(0, os.SEEK_END)
+        archive.seek(0)
+        on_failure.pop_all()  # From here on, the response closes the file.
+    response = as_download(FileResponse(archive), size, f"{run}.tar")
+    response["Content-Type"] = _TAR
+    return response
 
 
 class ImportView(Endpoint):

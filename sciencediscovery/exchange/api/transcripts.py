@@ -29,8 +29,8 @@ def finish_import(op: ops.FinishImport, caller: Caller) -> RunInfo:
 
 @handles
 def export_atif(op: ops.ExportAtif, caller: Caller) -> dict[str, Any]:
-    trajectory = trajectory_of(queries.get_run(caller.project, op.run))
+    run = queries.get_run(caller.project, op.run)
+    trajectory = trajectory_of(run)
     if not op.allow_secrets:
-        steps = [(f"step {step['step_id']}", step) for step in trajectory["steps"]]
-        secrets.check([*steps, ("the agent's settings or a subagent", trajectory | {"steps": []})])
+        secrets.check_trajectory(trajectory, run.start.digest, secrets.Scanner(caller.masker(), op.allow_findings))
     return trajectory

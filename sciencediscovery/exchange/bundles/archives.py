@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import msgspec
+
 from cas import limits
 from cas.blobs import CHUNK, Blob, ObjectSource, shown, verified
 from cas.errors import Error, Invalid, file_errors
@@ -18,6 +20,7 @@ from cas.references import Ref
 from sciencediscovery.exchange.bundles import manifests
 from sciencediscovery.exchange.bundles.manifests import Finding, Report
 from sciencediscovery.exchange.destinations import building
+from sciencediscovery.exchange.secrets import Scanner
 from versioning.records import jsontext
 from versioning.records.descriptors import ArtifactVersion
 
@@ -25,7 +28,9 @@ MANIFEST = "manifest.json"
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OSError)
 
 
-def write(source: ObjectSource, manifest: dict[str, Any], destination: str | os.PathLike[str]) -> None:
+def write(
+    source: ObjectSource, manifest: dict[str, Any], destination: str | os.PathLike[str], scanner: Scanner | None
+) -> None:
     """Write a bundle, whole or not at all. The same manifest gives the same bytes. No other file is replaced."""
     report, entries = manifests.check(manifest)
     report.require_valid()
@@ -34,7 +39,15 @@ def write(source: ObjectSource, manifest: dict[str, Any], destination: str | os.
         archive.writestr(_member(MANIFEST, 0), text)
         for blob, entry in zip(source.fetch([entry.content for entry in entries]), entries, strict=True):
             with archive.open(_member(manifests.location(entry), entry.size_bytes), "w") as member:
-                member.writelines(blob.chunks())
+                member.writelines(_scanned(blob, entry, scanner) if scanner else blob.chunks())
+        if scanner:
+            scanner.finish()
+
+
+def _scanned(blob: Blob, entry: ArtifactVersion, scanner: Scanner) -> Iterator[bytes]:
+    where, salt = f"{entry.logical_path} v{entry.provenance.version}", entry.provenance.artifact_id
+    scanner.scan(msgspec.to_builtins(entry), salt, f"the description of {where}")
+    return scanner.passing(blob.chunks(), salt, lambda: f"artifact {where}")
 
 
 def _member(name: str, size: int) -> zipfile.ZipInfo:

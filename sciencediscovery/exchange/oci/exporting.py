@@ -2,47 +2,44 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import chain
 
 import msgspec
 
 from cas.blobs import CHUNK, Blob, blob_of, shown
 from cas.references import Ref
-from sciencediscovery.exchange import secrets
 from sciencediscovery.exchange.oci import layers, layout
+from sciencediscovery.exchange.secrets import Scanner
 from sciencediscovery.protocol.backend import Backend
 from sciencediscovery.protocol.exchange import Contents, Exported, GetContents
 from versioning import records
 from versioning.conversations import dialects
-from versioning.payloads.masking import Masker
 from versioning.records import closures
 from versioning.records.traversal import Trail
 from versioning.trees.nodes import Directory, File, entries_of
 
 _PROGRESS_EVERY = 500
-_MOST_SUSPECTS = 100  # Further objects with likely secrets are only counted.
 
 
 def export_layout(
-    backend: Backend, run: str, sink: layout.Sink, *, masker: Masker | None, progress: Callable[[str], None]
+    backend: Backend, run: str, sink: layout.Sink, *, scanner: Scanner | None, progress: Callable[[str], None]
 ) -> Exported:
     """Write a run and its subagents to `sink`.
 
-    With a `masker`, the objects are scanned as they are written. If they hold likely secrets, this raises at the end,
+    With a `scanner`, the objects are scanned as they are written. If they hold likely secrets, this raises at the end,
     and the caller must discard what was written.
     """
     contents = backend.call(GetContents(run))
     listing = blob_of(msgspec.json.encode(contents), media_type="application/json")
     config = layers.Config(schema_version=1, contents=listing.ref, objects=1, bytes=listing.ref.size)
     with closing(Trail()) as trail:
-        walk = _ClosureWalk(backend, trail, masker)
+        walk = _ClosureWalk(backend, trail, scanner)
         blobs = chain([listing], walk.closure(contents, config, progress))
         packed = [layout.add_blob(sink, layers.LAYER, layer) for layer in layers.pack(blobs)]
-        findings = [secrets.Finding(walk.place_of(ref), what) for ref, what in walk.suspects]
-    if masker and (what := secrets.found_in((entry.error.encode() for entry in contents.runs), masker)):
-        findings.append(secrets.Finding("the error that the run ended with", what))
-    if findings:
-        raise secrets.refusal(findings, len(findings) + walk.further_suspects)
+        if scanner:
+            scanner.scan([entry.error for entry in contents.runs], _salt(contents), "the error that the run ended with")
+            scanner.finish()
     manifest = layout.Manifest(
         config=layout.add_blob(sink, layers.CONFIG, [msgspec.json.encode(config)]),
         layers=packed,
@@ -52,13 +49,15 @@ def export_layout(
     return Exported([entry.id for entry in contents.runs], digest, config.objects - 1, config.bytes - listing.ref.size)
 
 
-class _ClosureWalk:
-    """Fetches the objects of an export, and notes in `suspects` the ones that hold likely secrets."""
+def _salt(contents: Contents) -> str:
+    return contents.runs[0].start.digest
 
-    def __init__(self, backend: Backend, trail: Trail, masker: Masker | None) -> None:
-        self._backend, self._trail, self._masker = backend, trail, masker
-        self.suspects: list[tuple[Ref, list[str]]] = []
-        self.further_suspects = 0
+
+class _ClosureWalk:
+    """Fetches the objects of an export, and passes them through the scanner."""
+
+    def __init__(self, backend: Backend, trail: Trail, scanner: Scanner | None) -> None:
+        self._backend, self._trail, self._scanner = backend, trail, scanner
 
     def closure(self, contents: Contents, totals: layers.Config, progress: Callable[[str], None]) -> Iterator[Blob]:
         """Yield each object, and count it in `totals`. Going breadth first lets one request fetch thousands."""
@@ -69,15 +68,11 @@ class _ClosureWalk:
             totals.bytes += blob.ref.size
             if totals.objects % _PROGRESS_EVERY == 0 or blob.ref.size > CHUNK:
                 progress(f"Exporting: {totals.objects:,} objects, {totals.bytes:,} bytes")
-            if not self._masker:
+            if self._scanner:
+                place = partial(self.place_of, blob.ref)
+                yield Blob(blob.ref, self._scanner.passing(blob.chunks(), _salt(contents), place))
+            else:
                 yield blob
-                continue
-            scan = secrets.Scan(self._masker)
-            yield Blob(blob.ref, map(scan.feed, blob.chunks()))
-            if scan.found and len(self.suspects) < _MOST_SUSPECTS:
-                self.suspects.append((blob.ref, list(scan.found)))
-            elif scan.found:
-                self.further_suspects += 1
 
     def place_of(self, ref: Ref) -> str:
         """Describe an object for the user: by a path if it is a file, and by a turn or artifact that has it."""

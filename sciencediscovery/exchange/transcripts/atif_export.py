@@ -4,7 +4,7 @@ import base64
 import binascii
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,10 @@ from cas.blobs import shown
 from cas.errors import file_errors
 from cas.references import sha256
 from sciencediscovery.exchange.destinations import building, require_free
+from sciencediscovery.exchange.secrets import Scanner, check_trajectory
 from sciencediscovery.exchange.transcripts.atif_parts import MEDIA
-from sciencediscovery.protocol.backend import ProjectConnection
+from sciencediscovery.protocol.backend import ProjectConnection, masker_of
+from sciencediscovery.protocol.runs import GetRun
 from sciencediscovery.protocol.transcripts import ExportAtif
 from sciencediscovery.recording.workspaces import PathLike
 from versioning.conversations.dialects import Json, mapping, mappings
@@ -27,12 +29,23 @@ class AtifFile(msgspec.Struct):
     notes: list[str]
 
 
-def export_atif(project: ProjectConnection, run_id: str, dest: PathLike, *, allow_secrets: bool = False) -> AtifFile:
+def export_atif(
+    project: ProjectConnection,
+    run_id: str,
+    dest: PathLike,
+    *,
+    allow_secrets: bool = False,
+    allow_findings: Iterable[str] = (),
+) -> AtifFile:
     """Write `dest`, or `trajectory.json` in it if it is a folder, with images and sounds in `media/` beside it.
 
     A file that is already there with other content is never replaced.
     """
-    trajectory = project.backend.call(ExportAtif(run_id, allow_secrets))
+    # It is scanned here and not by the server, which does not know this process's secrets.
+    trajectory = project.backend.call(ExportAtif(run_id, allow_secrets=True))
+    if not allow_secrets:
+        start = project.backend.call(GetRun(run_id)).start
+        check_trajectory(trajectory, start.digest, Scanner(masker_of(project), allow_findings))
     path = Path(dest, "trajectory.json") if os.path.isdir(dest) or os.fspath(dest).endswith("/") else Path(dest)
     files, notes = {}, []
     for source in _media_sources(trajectory):

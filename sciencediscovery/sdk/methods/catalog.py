@@ -1,9 +1,10 @@
 """A project's artifacts, bundles, executions and audit records."""
 
+from collections.abc import Iterable
 from typing import Unpack
 
 from sciencediscovery.protocol import artifacts as ops
-from sciencediscovery.protocol.backend import ProjectConnection
+from sciencediscovery.protocol.backend import ProjectConnection, masker_of
 from sciencediscovery.recording.outbox import Outbox
 from sciencediscovery.recording.workspaces import PathLike
 from sciencediscovery.sdk import executions
@@ -32,15 +33,26 @@ class Catalog(ProjectConnection):
         """
         return executions.CommandRecorder(self, command, workspace, options).run()
 
-    def export_bundle(self, versions: VersionsLike, destination: PathLike, *, with_inputs: bool = False) -> str:
+    def export_bundle(
+        self,
+        versions: VersionsLike,
+        destination: PathLike,
+        *,
+        with_inputs: bool = False,
+        allow_secrets: bool = False,
+        allow_findings: Iterable[str] = (),
+    ) -> str:
         """Write artifact versions to a ZIP file, and return the digest of its manifest.
 
-        `with_inputs` adds the versions that they were made from, however indirectly.
+        `with_inputs` adds the versions that they were made from, however indirectly. Likely secrets stop the
+        export, as in `export_run`.
         """
         from sciencediscovery.exchange.bundles import archives  # zipfile is slow to import
+        from sciencediscovery.exchange.secrets import Scanner
 
         manifest = self.backend.call(ops.MakeManifest(targets_of(versions), with_inputs))
-        archives.write(self.backend, manifest, destination)
+        scanner = None if allow_secrets else Scanner(masker_of(self), allow_findings)
+        archives.write(self.backend, manifest, destination, scanner)
         return str(manifest["manifest_digest"])
 
     def import_bundle(self, path: PathLike) -> ops.BundleImported:

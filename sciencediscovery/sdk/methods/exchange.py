@@ -1,16 +1,15 @@
 """Exporting and importing runs."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Literal
 
 from cas.errors import Invalid, file_errors
-from sciencediscovery.protocol.backend import ProjectConnection
+from sciencediscovery.protocol.backend import ProjectConnection, masker_of
 from sciencediscovery.protocol.exchange import Exported, ImportedRuns
 from sciencediscovery.recording.workspaces import PathLike
-from versioning.payloads.masking import Masker
 
 OnProgress = Callable[[str], None]
 
@@ -27,6 +26,7 @@ class Exchange(ProjectConnection):
         *,
         format: Literal["oci", "atif"] = "oci",  # noqa: A002
         allow_secrets: bool = False,
+        allow_findings: Iterable[str] = (),
         progress: OnProgress = _ignore_progress,
     ) -> Exported:
         """Export a run with its subagents. The export is written whole or not at all, and replaces no file.
@@ -34,11 +34,13 @@ class Exchange(ProjectConnection):
         `"oci"` writes all that another store needs to import the run: as a tar archive if `destination` ends in `.tar`,
         and otherwise as a folder. `"atif"` writes only the conversation.
 
-        If the export would hold likely secrets, this raises `SECRETS_FOUND`, unless you pass `allow_secrets`.
+        If the export would hold likely secrets, this raises `SECRETS_FOUND`. `allow_findings` takes the ids of those
+        that are harmless, and `allow_secrets` skips the scan.
         """
         from sciencediscovery.exchange.destinations import building, require_free
         from sciencediscovery.exchange.oci.exporting import export_layout
         from sciencediscovery.exchange.oci.layout import FolderSink, TarSink
+        from sciencediscovery.exchange.secrets import Scanner
         from sciencediscovery.exchange.transcripts.atif_export import export_atif
 
         if format not in ("oci", "atif"):
@@ -47,15 +49,15 @@ class Exchange(ProjectConnection):
         if self.data_dir and path.is_relative_to(self.data_dir.resolve()):
             raise Invalid("INVALID_DESTINATION", f"An export must lie outside the data directory {self.data_dir}.")
         if format == "atif":
-            written = export_atif(self, run_id, destination, allow_secrets=allow_secrets)
+            written = export_atif(self, run_id, destination, allow_secrets=allow_secrets, allow_findings=allow_findings)
             return Exported([run_id], notes=written.notes)
         is_archive = os.fspath(destination).lower().endswith(".tar")
-        masker = None if allow_secrets else Masker(self.secrets)
+        scanner = None if allow_secrets else Scanner(masker_of(self), allow_findings)
         with file_errors():
             require_free(path, for_folder=not is_archive)
             with building(path) as partial, ExitStack() as files:
                 sink = TarSink(files.enter_context(open(partial, "wb"))) if is_archive else FolderSink(partial)
-                return export_layout(self.backend, run_id, sink, masker=masker, progress=progress)
+                return export_layout(self.backend, run_id, sink, scanner=scanner, progress=progress)
 
     def import_path(
         self,
