@@ -17,7 +17,7 @@ from versioning.records import jsontext
 
 _MARGIN = credentials.LONGEST_FINDING
 _MOST_FINDINGS = 100  # Further ones are only counted.
-_MOST_PLACES = 3  # For one secret, which may be in every version of a file.
+_MOST_FILES = 3  # That are named for one secret. Of the other places that have it, only the first is.
 _MOST_LISTED = 20
 
 
@@ -42,10 +42,12 @@ class Scanner:
         self._masker = masker
         self._allowed = set(re.findall(r"\w+", allowed if isinstance(allowed, str) else ",".join(allowed)))
         self._findings: list[tuple[str, Callable[[], str], list[str]]] = []
-        self._places: Counter[str] = Counter()
+        self._places: Counter[tuple[str, bool]] = Counter()
         self._count = 0
 
-    def passing(self, chunks: Iterable[bytes], salt: str, place: Callable[[], str]) -> Iterator[bytes]:
+    def passing(
+        self, chunks: Iterable[bytes], salt: str, place: Callable[[], str], *, is_file: bool
+    ) -> Iterator[bytes]:
         """Yield the chunks of one object unchanged, and scan them. `finish` may call `place` to describe it."""
         found: dict[str, dict[str, None]] = {}  # Descriptions, by id.
         text, start, is_utf16 = b"", 0, None
@@ -60,13 +62,14 @@ class Scanner:
         self._search(text, range(start, len(text)), salt, found)
         for finding_id, what in found.items():
             self._count += 1
-            if len(self._findings) < _MOST_FINDINGS and self._places[finding_id] < _MOST_PLACES:
-                self._places[finding_id] += 1
+            most_places = _MOST_FILES if is_file else 1
+            if len(self._findings) < _MOST_FINDINGS and self._places[finding_id, is_file] < most_places:
+                self._places[finding_id, is_file] += 1
                 self._findings.append((finding_id, place, list(what)))
 
     def scan(self, value: Any, salt: str, where: str) -> None:
         """Scan a JSON value."""
-        for _chunk in self.passing([jsontext.dump(value)], salt, lambda: where):
+        for _chunk in self.passing([jsontext.dump(value)], salt, lambda: where, is_file=False):
             pass
 
     def finish(self) -> None:

@@ -28,7 +28,7 @@ def found(text):
 
 def findings_in(chunks):
     scanner = Scanner(Masker(environment=False))
-    list(scanner.passing(chunks, "salt", lambda: "here"))
+    list(scanner.passing(chunks, "salt", lambda: "here", is_file=True))
     try:
         scanner.finish()
     except sd.Error as error:
@@ -178,7 +178,7 @@ def test_a_finding_has_one_id_wherever_the_chunks_are_cut_and_however_it_is_esca
 def test_allowing_one_finding_leaves_the_scan_on_for_the_others(project, work, tmp_path):
     with project.start_run("a", workspace=write_files(work, {"example.env": f"DEMO_KEY={RANDOM}"})) as run:
         chat_turn(run, [], result=f"DEMO_KEY={RANDOM}")
-        with refused("SECRETS_FOUND") as first:
+        with refused("SECRETS_FOUND", "file example.env") as first:
             project.export_run(run.id, tmp_path / "out")
         [harmless] = set(ids_in(first))
         for kind in ("oci", "atif"):

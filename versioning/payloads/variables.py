@@ -11,7 +11,7 @@ NOT_RECORDED = "[NOT RECORDED]"
 
 # These can change what a program computes, and are not meant to hold secrets.
 _REPRODUCTION_VARIABLES = """
-    PATH HOME PWD SHELL TMPDIR TZ LANG LANGUAGE LC_* SOURCE_DATE_EPOCH
+    PATH HOME SHELL TMPDIR TZ LANG LANGUAGE LC_* SOURCE_DATE_EPOCH
     LD_LIBRARY_PATH LD_PRELOAD DYLD_LIBRARY_PATH CC CXX FC CFLAGS CXXFLAGS FFLAGS LDFLAGS LOADEDMODULES
     PYTHONPATH PYTHONHOME PYTHONHASHSEED PYTHONOPTIMIZE PYTHONUTF8 PYTHONIOENCODING PYTHONUNBUFFERED PYTHONWARNINGS
     PYTHONNOUSERSITE MPLBACKEND VIRTUAL_ENV CONDA_PREFIX CONDA_DEFAULT_ENV
@@ -34,11 +34,9 @@ def matters_for_reproduction(name: str) -> bool:
 
 
 def recordable(variables: Mapping[str, str], passed: Collection[str]) -> dict[str, str]:
-    """Every name, in order, with a value only if it matters for reproduction or the caller `passed` it.
+    """Every name, with its value only if that matters for reproduction or the caller `passed` it. Those come first.
 
     The values that remain must still be masked.
     """
-    return {
-        name: value if name in passed or matters_for_reproduction(name) else NOT_RECORDED
-        for name, value in sorted(variables.items())
-    }
+    kept = {name: variables[name] for name in sorted(variables) if name in passed or matters_for_reproduction(name)}
+    return kept | dict.fromkeys(sorted(variables.keys() - kept.keys()), NOT_RECORDED)

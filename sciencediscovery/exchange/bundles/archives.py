@@ -47,7 +47,7 @@ def write(
 def _scanned(blob: Blob, entry: ArtifactVersion, scanner: Scanner) -> Iterator[bytes]:
     where, salt = f"{entry.logical_path} v{entry.provenance.version}", entry.provenance.artifact_id
     scanner.scan(msgspec.to_builtins(entry), salt, f"the description of {where}")
-    return scanner.passing(blob.chunks(), salt, lambda: f"artifact {where}")
+    return scanner.passing(blob.chunks(), salt, lambda: f"artifact {where}", is_file=True)
 
 
 def _member(name: str, size: int) -> zipfile.ZipInfo:

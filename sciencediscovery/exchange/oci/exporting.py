@@ -70,7 +70,8 @@ class _ClosureWalk:
                 progress(f"Exporting: {totals.objects:,} objects, {totals.bytes:,} bytes")
             if self._scanner:
                 place = partial(self.place_of, blob.ref)
-                yield Blob(blob.ref, self._scanner.passing(blob.chunks(), _salt(contents), place))
+                chunks = self._scanner.passing(blob.chunks(), _salt(contents), place, is_file=blob.ref.pool == "data")
+                yield Blob(blob.ref, chunks)
             else:
                 yield blob
 
