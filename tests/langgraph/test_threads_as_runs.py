@@ -40,8 +40,8 @@ def test_a_thread_reads_as_a_run(writer):
 
 
 def test_a_failed_node_fails_the_run_until_it_succeeds(local, monkeypatch):
-    monkeypatch.setenv("LAB_API_KEY", secret := "s3cret-" + "x" * 20)
-    outcomes = [ValueError(f"bad key {secret}"), None]
+    monkeypatch.setenv("LAB_API_KEY", secret := 's3"cret\\' + "x" * 20)
+    outcomes = [ValueError(f"bad key {repr(secret)[1:-1]}"), None]
 
     def node(_state):
         if error := outcomes.pop(0):
