@@ -18,6 +18,7 @@ from cas.jobs import Progress
 from cas.models import Job, Project
 from sciencediscovery.maintenance import collection, erasure, impact
 from sciencediscovery.maintenance.adoption.original import awaits_adoption
+from sciencediscovery.maintenance.verify.database_checks import refuse_known_damage
 from sciencediscovery.maintenance.verify.verifier import Verifier
 from sciencediscovery.protocol import from_row
 from sciencediscovery.protocol.maintenance import Collected, Verified
@@ -128,6 +129,7 @@ def _run_roots(project: Project, name: str) -> list[int]:
 
 
 def _collect(job: Job, progress: Progress) -> Collected:
+    refuse_known_damage()  # A database that has lost roots would make their objects look like garbage.
     tally, dry_run = collection.collect(progress, **job.options), job.options.get("dry_run", False)
     damage.close_collected()
     is_scheduled = job.requested_by == jobs.SCHEDULE

@@ -13,6 +13,7 @@ from django.db.migrations.recorder import MigrationRecorder
 from cas.db import sql
 from cas.db.connections import current_store
 from cas.db.errors import database_damaged, store_errors
+from cas.db.sqlite import integrity
 from cas.errors import Conflict, NotFound
 from cas.models import Installation, Project
 from cas.system.durability import locked, make_directory
@@ -32,7 +33,7 @@ def prepare(data_dir: Path, *, create: bool = True) -> None:
     installation = None if needs_migrating() else Installation.objects.first()
     if installation is None:
         with setup_lock(data_dir):
-            refuse_lost_database()
+            check_before_migrating()
             migrate()
             Project.objects.get_or_create(name=DEFAULT_PROJECT)
             fresh = {"store_id": secrets.token_hex(16), "secret_key": secrets.token_urlsafe(64)}
@@ -58,10 +59,14 @@ def require_store(data_dir: Path) -> None:
         raise NotFound("STORE_NOT_FOUND", message)
 
 
-def refuse_lost_database() -> None:
-    """A blob store gets its id after the database does. So if it alone has one, this is no new store."""
-    if current_store().store_id() and not _has_installation():
+def check_before_migrating() -> None:
+    """Refuse to migrate a damaged database, or to start a new one beside the objects of a store."""
+    if not current_store().store_id():  # A blob store gets its id after the database does, so this store is new.
+        return
+    if not _has_installation():
         raise database_damaged("it is empty, or is the wrong one, while the objects belong to a store")
+    if connection.vendor == "sqlite" and needs_migrating():
+        integrity.check(integrity.read_only_uri(connection.settings_dict["NAME"]), quick=False)
 
 
 def _has_installation() -> bool:

@@ -106,6 +106,24 @@ def test_a_lost_database_is_not_replaced_by_a_new_store(store):
     assert not database_of(store).exists()
 
 
+def test_nothing_is_collected_until_a_damaged_database_passes_a_verify(store):
+    lose_an_index_write(store)
+    project = sd.connect(store)
+    for call in (lambda: project.verify(everything=True), lambda: project.gc(ignore_leases=True)):
+        with refused("DATABASE_DAMAGED"):
+            call()
+    query(store, "REINDEX")
+    project.verify(everything=True)
+    assert project.gc(ignore_leases=True).objects
+
+
+def test_a_damaged_database_is_not_migrated(store):
+    query(store, "DELETE FROM django_migrations WHERE app = 'search'")
+    HARMS["lost row"](store)
+    with refused("DATABASE_DAMAGED", "lost a row"):
+        sd.connect(store).runs()
+
+
 def test_a_server_names_the_damage_in_the_api_on_pages_and_in_its_health(store):
     zero_root_of(store, "versioning_turn")
     with Server(store, "--workers", "1") as server:

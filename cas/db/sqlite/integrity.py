@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from pathlib import Path
 
 from cas.db.errors import database_damaged
 
@@ -15,10 +16,14 @@ WHERE t.type = 'table' AND t.name NOT LIKE 'axes%' AND lower(c.type) IN ('text',
 """
 
 
-def require_file(path: str | os.PathLike[str]) -> None:
+def require_file(path: str | Path) -> None:
     """For the database of a store that exists. SQLite would take a missing or empty file for a new database."""
     if not os.path.exists(path) or not os.path.getsize(path):
         raise database_damaged("versioning/refs.sqlite is missing or empty, beside the objects of a store")
+
+
+def read_only_uri(path: str | Path) -> str:
+    return f"{Path(path).as_uri()}?mode=ro"
 
 
 def check(uri: str, *, quick: bool, must_stop: Callable[[], bool] = lambda: False) -> None:

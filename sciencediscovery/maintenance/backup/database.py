@@ -32,7 +32,7 @@ def readable(store: LocalLayout) -> Iterator[str]:
     """A URI with which SQLite only reads the store's database, for the length of the block."""
     path = store.root / "refs.sqlite"
     integrity.require_file(path)
-    uri, lock = f"{path.as_uri()}?mode=ro", Path(f"{path}.lock")
+    uri, lock = integrity.read_only_uri(path), Path(f"{path}.lock")
     is_writable = os.access(store.root, os.W_OK) and shutil.disk_usage(store.root).free > MIB
     if (store.data_dir / marker.NAME).exists() or not is_writable:
         # Its disk may allow none of SQLite's locks and side files. With no write-ahead log, the one file is the whole

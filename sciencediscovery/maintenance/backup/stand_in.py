@@ -61,7 +61,7 @@ def _advising_on_damage(data_dir: Path) -> Iterator[None]:
         with store_errors():
             yield
     except Error as error:
-        if error.code != "DATABASE_DAMAGED":
+        if error.code != "DATABASE_DAMAGED" or not (data_dir / marker.NAME).exists():
             raise
-        advice = f"{data_dir} is a copy: restore from another one, and back up the store again to a new folder."
+        advice = f"{data_dir} is a backup: restore from another one, and back up the store again to a new folder."
         raise Damaged(error.code, error.message.replace(RESTORE_ADVICE, advice)) from error

@@ -1,7 +1,5 @@
 """Checking the store's database itself."""
 
-from pathlib import Path
-
 from django.apps import apps
 from django.db import connection, transaction
 from django.db.models import Exists, ForeignKey, OuterRef, Q
@@ -16,7 +14,7 @@ from cas.models import Job
 def check_database(progress: Progress, *, quick: bool) -> None:
     """Raises `DATABASE_DAMAGED`. Writers are not held up."""
     if connection.vendor == "sqlite":
-        uri = f"{Path(connection.settings_dict['NAME']).as_uri()}?mode=ro"
+        uri = integrity.read_only_uri(connection.settings_dict["NAME"])
         integrity.check(uri, quick=quick, must_stop=progress.must_stop)
     elif not quick:
         _check_postgres(progress)

@@ -18,7 +18,7 @@ class Command(migrate.Command):
                 setup.prepare_directory(settings.DATA_DIR)
                 setup.refuse_later_release(setup.applied_migrations())
                 with setup.setup_lock(settings.DATA_DIR):
-                    setup.refuse_lost_database()
+                    setup.check_before_migrating()
                     super().handle(*args, **options)
                 # After `--plan`, or a migration of one app, preparing the store would apply all the rest.
                 if not setup.needs_migrating():
