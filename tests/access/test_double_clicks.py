@@ -2,14 +2,15 @@
 
 import pytest
 
-from tests.support.browsing import chromium_tab, logged_in
+from tests.support.browsing import chromium_tab
 
 
 @pytest.fixture(params=[True, False], ids=["scripts", "no scripts"])
-def admin_tab(server, remote, request):
-    session = server.store.run(logged_in).cookies["sciencediscovery_session"]
+def admin_tab(server, remote, admin_cookies, request):
     with chromium_tab(server.url, java_script_enabled=request.param) as tab:
-        tab.context.add_cookies([{"name": session.key, "value": session.value, "url": server.url}])
+        tab.context.add_cookies(
+            [{"name": name, "value": value, "url": server.url} for name, value in admin_cookies.items()]
+        )
         tab.has_scripts = request.param
         yield tab
 
@@ -58,7 +59,7 @@ def test_each_secret_is_made_once_and_survives_a_double_click_and_a_reload(admin
     tab.goto(f"/admin/access/tokens/?project={name}")
     token = make("Create token")
     assert server.store.run(lambda: rights.of_token(token)).role == "writer"
-    assert logged(server, "create token", project_name=name, actor__startswith="admin") == [token[:12]]
+    assert logged(server, "create token", project_name=name, actor="root") == [token[:12]]
 
     tab.get_by_role("link", name="Done").click()
     tab.wait_for_url("**/tokens/?project=*")
@@ -95,7 +96,7 @@ def test_a_double_click_revokes_or_removes_only_its_own_row(admin_tab, server, p
         assert logged(server, action, project_name=project_name) == []
         confirmation = tab.url
         double_click(tab, button)
-        tab.wait_for_url(f"**/{page}/?project=*")
+        tab.locator("#rows").wait_for()  # Not `wait_for_url`, which fails when the second click cancels the first.
         tab.reload()
         assert tab.goto(confirmation).status == 200
         assert logged(server, action, project_name=project_name) == [subject]

@@ -67,13 +67,15 @@ def test_no_table_holds_a_secret_or_the_form_id_that_it_comes_from(visit, accoun
     assert "chemist" in kept and not [text for text in hidden if text in kept + str(visit.client.cookies)]
 
 
-def test_requests_that_arrive_together_change_things_once_and_all_show_the_result(server, project_name):
+def test_requests_that_arrive_together_change_things_once_and_all_show_the_result(server, admin_cookies, project_name):
     from cas.models import OperatorLogEntry
     from sciencediscovery.access import rights
 
     name = project_name
-    cookies = {key: morsel.value for key, morsel in server.store.run(logged_in).cookies.items()}
-    with httpx.Client(base_url=server.url, cookies=cookies, timeout=120) as browser, ThreadPoolExecutor(3) as pool:
+    with (
+        httpx.Client(base_url=server.url, cookies=admin_cookies, timeout=120) as browser,
+        ThreadPoolExecutor(3) as pool,
+    ):
 
         def together(url, page=None, **values):
             form = fields_of(browser.get(page or url).text, **values)

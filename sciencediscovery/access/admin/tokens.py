@@ -64,7 +64,7 @@ class TokenAdmin(AccessAdmin[Token]):
     list_display = ("token", "purpose", "project", "role", "made_by", "created", "expires", "buttons")
     ordering = ("revoked", "-id")
     search_fields = ("^prefix", "name", "=maker__username")
-    search_help_text = "Prefix, purpose or maker"
+    search_help_text = "Prefix, use or maker"
 
     created = time_column("created_at", "Created")
 
