@@ -2,6 +2,7 @@
 
 import re
 import tarfile
+from threading import Thread
 
 import pytest
 
@@ -111,6 +112,24 @@ def test_a_request_that_was_under_way_makes_no_token_for_a_removed_member(accoun
     accounts.remove_member("chemist", orm)
     with refused("ROLE_REQUIRED"):
         accounts.create_token(orm, "reader", by=actor)
+
+
+def test_a_removal_waits_for_a_token_that_is_being_made_and_revokes_it(accounts, orm, local):
+    from sciencediscovery.access.changes import Actor
+
+    accounts.create_user("chemist")
+    accounts.add_member("chemist", orm, "maintainer")
+    removal = Thread(target=local.backend.store.run, args=[lambda: accounts.remove_member("chemist", orm)])
+
+    class Slow(Actor):
+        def log(self, *_arguments, **_details):
+            """The token's transaction is open. A removal that did not wait for it would end now, and miss it."""
+            removal.start()
+            removal.join(1)
+
+    token = accounts.create_token(orm, "reader", by=Slow(accounts.get_user("chemist")))
+    removal.join()
+    assert stopped({"new": token}) == {"new"}
 
 
 def test_lists_name_the_maker_or_say_that_none_is_known(visit, accounts, cli, orm, made):
