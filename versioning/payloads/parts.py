@@ -21,8 +21,9 @@ _DEEPEST = 50
 class PartReader(PayloadReader):
     """Builds about `room` bytes of values in all. A value that does not fit is cut, and `has_cut` is then true.
 
-    A cut mapping has all its keys. A cut list or text has its beginning, and the list ends with its own reference.
-    Anything else that does not fit is replaced by its reference, or by an ellipsis if it has none.
+    A cut list or text has its beginning, and the list ends with its own reference. A cut mapping has all its keys,
+    unless they are so many that they are stored as a list. Anything else that does not fit is replaced by its
+    reference, or by an ellipsis if it has none.
     """
 
     def __init__(self, source: ObjectSource, room: int) -> None:

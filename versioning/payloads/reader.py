@@ -1,7 +1,6 @@
 """From slots to values."""
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -84,14 +83,16 @@ class PayloadReader:
             self._forget()  # Or what earlier calls fetched would count against this one.
         budget = self._budget or Budget("A payload")
         size = sum(footprint.of_json(slot) + _OVERHEAD for slot in slots if isinstance(slot, str))
-        level = Counter(filter(None, map(slot_ref, slots)))  # How many times each object occurs at this depth.
+        level: dict[Ref, int] = {}  # How many times each object occurs at this depth.
+        for ref in filter(None, map(slot_ref, slots)):
+            level[ref] = level.get(ref, 0) + 1
         while level and size <= budget.left:
             self._fetch([ref for ref in level if ref not in self._blobs])
-            deeper: Counter[Ref] = Counter()
+            deeper: dict[Ref, int] = {}
             for ref, times in level.items():
                 size += times * self._sizes[ref]
                 for inner in _named_by(self._blobs[ref], values=values):
-                    deeper[inner] += times
+                    deeper[inner] = deeper.get(inner, 0) + times
             level = deeper
         budget.spend(size)
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from cas.blobs import CHUNK
 
 # What CPython allocates for a dict, a list, one more item and one more key, besides their text.
-_COSTS = {b"{": 128, b"[": 96, b",": 48, b":": 64}
-_NOT_PUNCTUATION = bytes(byte for byte in range(256) if bytes([byte]) not in _COSTS)
+_DICT, _LIST, _ITEM, _KEY = 128, 96, 48, 64
+_NOT_PUNCTUATION = bytes(byte for byte in range(256) if byte not in b"{[,:")
 _NOT_CONTROL = bytes(byte for byte in range(256) if byte >= 0x20 or byte in b"\t\n\r")
 _FOUR_BYTE_STARTS = (b"\xf0", b"\xf1", b"\xf2", b"\xf3", b"\xf4")
 _ESCAPED_SURROGATE = re.compile(rb"\\u[dD][89abAB]")
@@ -58,7 +58,7 @@ def decoded_chunks(text: bytes, encoding: str, errors: str = "strict") -> Iterat
 
 def _cost_of_punctuation(text: bytes) -> int:
     marks = text.translate(None, _NOT_PUNCTUATION)
-    return sum([cost * marks.count(mark) for mark, cost in _COSTS.items()])
+    return _DICT * marks.count(b"{") + _LIST * marks.count(b"[") + _ITEM * marks.count(b",") + _KEY * marks.count(b":")
 
 
 def _width(text: bytes) -> int:
@@ -72,7 +72,7 @@ def _width(text: bytes) -> int:
 
 
 def _json_width(text: bytes) -> int:
-    if b"\\u" not in text:
+    if b"\\" not in text or b"\\u" not in text:  # To look for one byte is twenty times quicker.
         return _width(text)
     return _WIDEST if _ESCAPED_SURROGATE.search(text) else max(_width(text), _WIDE)
 
