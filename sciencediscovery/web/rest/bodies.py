@@ -45,7 +45,7 @@ def whole_body(request: Request) -> bytes:
 
 def _gathered(chunks: Iterable[bytes]) -> bytes:
     """A large body waits on disk until all of it has come, so that a slow client holds no memory."""
-    with SpooledTemporaryFile(CHUNK) as file:
+    with SpooledTemporaryFile(limits.SMALL_MEMORY) as file:
         for chunk in chunks:
             file.write(chunk)
             limits.check(file.tell(), limits.JSON_BODY_BYTES, "Bytes in a JSON body")
