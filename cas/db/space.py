@@ -31,7 +31,7 @@ def keep_reserve() -> None:
 
 def restore_reserve() -> None:
     """Create or fill the reserve, as far as the disk allows."""
-    if (reserve := _reserve()) and not reserve.is_whole():
+    if (reserve := _reserve()) and reserve.can_grow():
         with transaction.atomic():  # For the write lock.
             reserve.take_back()
 

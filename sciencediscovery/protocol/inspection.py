@@ -95,6 +95,7 @@ class Hit(msgspec.Struct):
 
 
 _UNREADABLE = {
+    "disk-full": "the store's disk is too full to add to the search index",
     "damaged": "objects are damaged. Run verify",
     "too-large": "too large for the index",
     "failed": "reading failed or stopped the indexer",
@@ -107,7 +108,8 @@ class Found(msgspec.Struct):
     pending: Annotated[int, msgspec.Meta(description="Turns not yet indexed. Ask again until there are none.")]
     unreadable: Annotated[int, msgspec.Meta(description="Turns that the index has passed over.")]
     unreadable_reasons: Annotated[
-        dict[str, int], msgspec.Meta(description="Those turns, counted by reason: `damaged`, `too-large` or `failed`.")
+        dict[str, int],
+        msgspec.Meta(description="Their number by reason: `damaged`, `too-large`, `failed`, `disk-full`."),
     ] = {}
 
     @property

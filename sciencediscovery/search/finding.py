@@ -11,7 +11,8 @@ from itertools import islice
 
 from django.db.models import Count
 
-from cas.errors import Invalid
+from cas.db.errors import store_errors
+from cas.errors import Invalid, NoSpace
 from cas.models import Project
 from sciencediscovery.protocol.inspection import KINDS, Found, Hit, HitKind
 from sciencediscovery.search import fulltext, indexing, names, passages, progress
@@ -37,8 +38,14 @@ def search(
     if not (given := re.fullmatch(r"([0-9]{1,19})\.([0-9]{1,9})", cursor or f"{_NAMES}.0")):
         raise Invalid("INVALID_REQUEST", "The cursor is not one that this search gave out.")
     start, skip = min(int(given[1]), _NAMES), int(given[2])
-    pending = 0 if cursor else indexing.catch_up(projects, CATCH_UP_SECONDS)
+    try:
+        with store_errors():
+            pending, unindexed = 0 if cursor else indexing.catch_up(projects, CATCH_UP_SECONDS), 0
+    except NoSpace:  # These turns are not pending, since a client would wait for them for ever.
+        pending, unindexed = 0, indexing.count_unindexed(projects)
     reasons = dict(progress.unread(list(projects)).values_list("reason").annotate(Count("pk")))
+    if unindexed:
+        reasons["disk-full"] = unindexed
     found = Found([], None, pending, sum(reasons.values()), reasons)
     if not projects:
         return found

@@ -14,6 +14,7 @@ from django.db.models import Max
 from cas import memory
 from cas.batching import batches
 from cas.db import sql
+from cas.db.errors import store_errors
 from cas.errors import Damaged, Error, Invalid, NoSpace, NotFound, TooLarge, Unavailable
 from cas.models import Project
 from cas.objects import lock_project
@@ -72,7 +73,7 @@ def catch_up(projects: Iterable[Project], seconds: float) -> int:
     readers: dict[int, TurnPairReader] = {}
     while behind := _behind(projects, newest):
         if has_begun and time.monotonic() > deadline:
-            return sum(progress.turns_after(it.project, it.last_turn_id, newest).count() for it in behind)
+            return _count(behind, newest)
         has_begun = True
         if project := next((it.project for it in behind if not progress.is_claimed(it)), None):
             readers = {project.pk: readers.get(project.pk) or TurnPairReader(project)}
@@ -90,11 +91,20 @@ def catch_up(projects: Iterable[Project], seconds: float) -> int:
     return 0
 
 
+def count_unindexed(projects: Iterable[Project]) -> int:
+    newest = Turn.objects.aggregate(id=Max("id"))["id"] or 0
+    return _count(_behind(list(projects), newest), newest)
+
+
 def save_fingerprints(project: Project, fingerprints: dict[int, str]) -> None:
-    """`fingerprints` is by turn id."""
-    with transaction.atomic():
+    """`fingerprints` is by turn id. On a full disk they are not saved, and so are computed again."""
+    with suppress(NoSpace), store_errors(), transaction.atomic():
         lock_project(project)
         sql.insert_rows(_ADD_FINGERPRINTS, [(pk, fingerprints[pk]) for pk in _existing_turns(fingerprints)])
+
+
+def _count(behind: list[IndexPosition], newest: int) -> int:
+    return sum(progress.turns_after(it.project, it.last_turn_id, newest).count() for it in behind)
 
 
 def _behind(projects: list[Project], newest: int) -> list[IndexPosition]:

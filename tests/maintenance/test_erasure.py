@@ -9,7 +9,9 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from cas.blobs import blob_of
+from sciencediscovery.langgraph import Checkpointer
 from sciencediscovery.protocol.objects import Upload
+from tests.released.story import THREAD, graph
 from tests.support.harness import Server
 from tests.support.helpers import chat_turn, flip_byte, object_path, refused, stored_files, write_files
 
@@ -46,6 +48,16 @@ def test_a_deletion_ends_its_own_leases_and_spares_an_upload_that_awaits_its_com
     assert (list(stored_files(data_dir)), freed.leased) == ([object_path(data_dir, waiting.ref)], 1)
     assert freed.leased_until > datetime.now(UTC)
     assert f"A collection after {freed.leased_until:%F %T} UTC frees them" in cli("gc").stdout
+
+
+def test_deleting_a_session_or_a_thread_frees_all_of_it(local, data_dir, work):
+    with local.start_run("a", workspace=work, session="s") as run, run.turn({"messages": []}) as turn:
+        turn.model_result("done")
+        turn.execute("echo 1 > out", echo=False)
+    graph(saver := Checkpointer(local)).invoke({"notes": [SECRET]}, THREAD)
+    local.delete_session("s")
+    saver.delete_thread("thread")
+    assert (local.gc().leased, stored_files(data_dir)) == (0, {})
 
 
 def test_what_is_sent_again_after_a_deletion_is_leased_anew(local, orm, work):

@@ -29,6 +29,7 @@ def filled_by_the_store(disk, work):
     assert (disk / "store/versioning/reserve").stat().st_size >= 2 << 20
     project.backend.store.close()
     fill(disk)
+    assert "1 turn was not searched" in cli("search", "nitrate", timeout=60).stderr
     cli("delete", "run", "large", "--yes")
     fill(disk)
     assert cli.json("gc")["bytes"] > 6 << 20

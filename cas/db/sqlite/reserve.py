@@ -51,8 +51,9 @@ class Reserve:
     def is_spent(self) -> bool:
         return self.room() < _SMALLEST_TRANSACTION
 
-    def is_whole(self) -> bool:
-        return _size(self._path) >= self._wanted(shutil.disk_usage(self._folder).total)
+    def can_grow(self) -> bool:
+        disk = shutil.disk_usage(self._folder)
+        return disk.free >= _SMALLEST_TRANSACTION and _size(self._path) < self._wanted(disk.total)
 
     def lend(self) -> None:
         """If the disk is short, give the reserve's space back to it."""
