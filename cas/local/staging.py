@@ -3,6 +3,7 @@
 import fcntl
 import itertools
 import os
+import resource
 import shutil
 import tempfile
 import weakref
@@ -21,6 +22,9 @@ _SYNC_EACH_UP_TO = 128
 # The first files of a batch start on their way to disk at once. Later small ones wait, because
 # the batch may grow large enough for `syncfs`, which writes many files together more cheaply.
 _WRITE_AT_ONCE = 24
+
+# The files that all of this process's batches keep open to sync later. A batch that finds too many syncs its own.
+_open_files: set[int] = set()
 
 
 class StagingArea:
@@ -88,10 +92,11 @@ class LocalBatch:
     def _write(self, blob: Blob, temporary: str) -> None:
         fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         self._unsynced.append(fd)
+        _open_files.add(fd)
         durability.write_chunks(fd, verified(blob.ref, blob.chunks(), wrong_digest), blob.ref.size)
         if not self._syncs_each():
-            os.close(self._unsynced.pop())
-        elif len(self._unsynced) > _SYNC_EACH_UP_TO:  # With no `syncfs` to use, this limits our open files.
+            self._close_unsynced()
+        elif len(self._unsynced) > _SYNC_EACH_UP_TO or len(_open_files) > _most_open_files():
             self._sync_each()
         elif len(self._unsynced) <= _WRITE_AT_ONCE or blob.ref.size > CHUNK:
             durability.start_writeback(fd)
@@ -119,9 +124,15 @@ class LocalBatch:
     def _sync_each(self) -> None:
         for fd in self._unsynced[_WRITE_AT_ONCE:]:
             durability.start_writeback(fd)
+        for fd in self._unsynced:
+            os.fsync(fd)
+        self._close_unsynced()
+
+    def _close_unsynced(self) -> None:
         while self._unsynced:
-            os.fsync(self._unsynced[0])
-            os.close(self._unsynced.pop(0))
+            fd = self._unsynced.pop()
+            _open_files.discard(fd)
+            os.close(fd)
 
     def publish(self) -> None:
         for address, temporary in self._staged.items():
@@ -134,13 +145,18 @@ class LocalBatch:
             durability.sync_directory(folder)
 
     def close(self) -> None:
-        for fd in [self._root, *self._unsynced]:
-            os.close(fd)
+        os.close(self._root)
+        self._close_unsynced()
         for temporary in self._staged.values():
             try:  # noqa: SIM105
                 os.unlink(temporary)
             except FileNotFoundError:
                 pass
+
+
+def _most_open_files() -> int:
+    """An eighth of what the process may open."""
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 8
 
 
 def _check_sent_bytes(blob: Blob) -> None:
