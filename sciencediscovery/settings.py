@@ -87,6 +87,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "sciencediscovery.server.metrics.count_requests",
     "sciencediscovery.server.requests.bound_memory",
+    "sciencediscovery.server.health.AnyHostForHealthMiddleware",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",

@@ -45,6 +45,14 @@ def metrics(request: HttpRequest) -> HttpResponse:
         return problem(error)
 
 
+class AnyHostForHealthMiddleware(MiddlewareMixin):
+    """Exempts `/healthz` from the check of `Host`: a balancer probes by address, and the answer holds no link."""
+
+    def process_request(self, request: HttpRequest) -> None:
+        if request.path_info == "/healthz":
+            request.META["HTTP_HOST"] = "localhost"
+
+
 class DatabaseOutageMiddleware(MiddlewareMixin):
     """Answers when the database fails outside our own error handling: in the login view, or in an error page."""
 

@@ -1,6 +1,7 @@
 """`sciencediscovery serve`: gunicorn with `sciencediscovery.wsgi`, and a job worker beside it."""
 
 import os
+import resource
 import shutil
 import socket
 import subprocess
@@ -8,7 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -26,11 +27,16 @@ from cas.db.errors import store_errors
 from cas.errors import Conflict
 from sciencediscovery import config
 from sciencediscovery.protocol import Role
+from sciencediscovery.server.http_worker import HttpWorker
 
 # How long requests and jobs get to finish after SIGTERM.
 _GRACE_SECONDS = 30
 _RESTART_SECONDS = 2
 _ALL_INTERFACES = ("0.0.0.0", "::")  # noqa: S104
+# Each of these is for one process.
+_WORK_SLOTS = 8
+_MOST_CONNECTIONS = 1_000
+_WANTED_DESCRIPTORS = 8_192
 
 
 def serve(
@@ -104,6 +110,24 @@ def _listen(host: str, port: int) -> socket.socket:
         ) from None
 
 
+def _raise_descriptor_limit() -> int:
+    """Ask for enough open files for all our connections. Returns how many we may have."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < _WANTED_DESCRIPTORS:
+        with suppress(ValueError):  # macOS may allow fewer than its hard limit says.
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(_WANTED_DESCRIPTORS, hard), hard))
+    return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+
+
+def _connections_within(descriptors: int) -> int:
+    """A connection that uploads needs three descriptors. Further clients wait to be accepted.
+
+    An eighth of the descriptors is left for staged files, and 64 for the database and the process itself.
+    """
+    spare = descriptors - descriptors // 8 - 64
+    return max(2 * _WORK_SLOTS, min(spare // 3, _MOST_CONNECTIONS))
+
+
 def _start_demo(url: str) -> None:
     """The demo records as any runner would: from another process, with a URL and a token."""
     from sciencediscovery.access import accounts  # models need Django set up
@@ -161,8 +185,10 @@ class _Gunicorn(BaseApplication):  # type: ignore[misc]
         self._options = {
             "bind": f"fd://{listener.detach()}",
             "workers": workers,
-            "worker_class": "gthread",
-            "threads": 8,
+            "worker_class": HttpWorker,
+            "threads": _WORK_SLOTS,
+            "worker_connections": _connections_within(_raise_descriptor_limit()),
+            "sendfile": False,  # It would bypass `ClientSocket.sendall`, and so the limit on stalling.
             "keepalive": 75,  # A model may think for a long time between a turn's two requests.
             "graceful_timeout": _GRACE_SECONDS,
             "preload_app": True,

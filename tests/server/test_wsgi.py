@@ -77,7 +77,8 @@ def test_a_chunked_upload_is_stored_unless_it_is_cut_short(start, data_dir):
     blob = blob_of(content := os.urandom(3 * CHUNK + 5))
     route = f"blobs/{blob.ref.pool}/{blob.ref.digest}"
     with start(data_dir) as server, server.http() as http:
-        for body in (b"5\r\nab", b"2\r\nab\r\n"):
+        bad_trailer = b"2\r\nab\r\n0\r\nno name\n"
+        for body in (b"5\r\nab", b"2\r\nab\r\n", b"zz\r\nab\r\n", b"2;a\rb\r\nab\r\n0\r\n", bad_trailer):
             assert b"UPLOAD_INCOMPLETE" in put_raw_chunks(http, route, body)
         assert stored_files(data_dir) == {}
 

@@ -12,6 +12,7 @@ from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework.request import Request
 
 from cas import limits
+from cas.blobs import CHUNK
 from sciencediscovery.exchange.oci.exporting import export_layout
 from sciencediscovery.exchange.oci.importing import import_layout
 from sciencediscovery.exchange.oci.layers import EXPORT_BYTES
@@ -63,7 +64,9 @@ def archive_of(caller: Caller, run: str, scanner: Scanner | None) -> HttpRespons
         size = archive.seek(0, os.SEEK_END)
         archive.seek(0)
         on_failure.pop_all()  # From here on, the response closes the file.
-    response = as_download(FileResponse(archive), size, f"{run}.tar")
+    stream = FileResponse(archive)
+    stream.block_size = CHUNK
+    response = as_download(stream, size, f"{run}.tar")
     response["Content-Type"] = _TAR
     return response
 
