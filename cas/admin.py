@@ -29,7 +29,7 @@ _SANDBOX = (
 @page("objects/<str:pool>/<str:digest>/download", "download")
 def download(request: HttpRequest, caller: Caller, pool: str, digest: str) -> HttpResponseBase:
     ref = holdings.at_address(caller.project, pool, digest)
-    return downloads.download(next(caller.fetch([ref])), request.GET.get("name") or ref.hex)
+    return downloads.resumable(request, caller, ref, request.GET.get("name") or ref.hex)
 
 
 @page("objects/<str:pool>/<str:digest>/as.<str:extension>", "inline")

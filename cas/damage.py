@@ -170,12 +170,12 @@ class DamageReporter:
     def watch(self, blobs: Iterable[Blob]) -> Iterator[Blob]:
         try:
             for blob in blobs:
-                yield blob if isinstance(blob.content, bytes) else Blob(blob.ref, self._watch_stream(blob.content))
+                yield blob if isinstance(blob.content, bytes) else Blob(blob.ref, self.watch_stream(blob.content))
         except Damaged as error:
             self.report(error)
             raise
 
-    def _watch_stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    def watch_stream(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         try:
             yield from chunks
         except Damaged as error:

@@ -7,7 +7,7 @@ from typing import Any
 from cas import limits
 from cas.blobs import CHUNK, Blob
 from cas.errors import Invalid
-from cas.references import ref_from_line
+from cas.references import Ref, ref_from_line
 
 MEDIA_TYPE = "application/vnd.sciencediscovery.batch.v1"
 _LONGEST_LINE = 128 + 4 * limits.MEDIA_TYPE_CHARACTERS
@@ -37,18 +37,24 @@ def framed_size(blobs: Iterable[Blob]) -> int:
 
 def read_frames(stream: BufferedReader) -> Iterator[Blob]:
     """The objects of a stream, unverified. Read each one before taking the next."""
-    while line := stream.readline(_LONGEST_LINE):
-        if not line.endswith(b"\n"):
-            limits.check(len(line), _LONGEST_LINE - 1, "Bytes in a frame's first line")
-            raise cut_short("inside a frame's first line")
-        ref = ref_from_line(line.rstrip(b"\r\n").decode(errors="replace"))
-        content = _exactly(stream, ref.size)
+    while ref := read_first_line(stream):
+        content = read_exactly(stream, ref.size)
         yield Blob(ref, b"".join(content) if ref.size <= CHUNK else content)
         for _unread in content:
             pass
 
 
-def _exactly(stream: BufferedReader, size: int) -> Iterator[bytes]:
+def read_first_line(stream: BufferedReader) -> Ref | None:
+    """The reference that begins the next frame, or None at the end of the stream."""
+    if not (line := stream.readline(_LONGEST_LINE)):
+        return None
+    if not line.endswith(b"\n"):
+        limits.check(len(line), _LONGEST_LINE - 1, "Bytes in a frame's first line")
+        raise cut_short("inside a frame's first line")
+    return ref_from_line(line.rstrip(b"\r\n").decode(errors="replace"))
+
+
+def read_exactly(stream: BufferedReader, size: int) -> Iterator[bytes]:
     while size:
         chunk = stream.read(min(size, CHUNK))
         if not chunk:

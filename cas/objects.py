@@ -6,7 +6,7 @@ from itertools import chain
 
 from django.db import connection, transaction
 
-from cas import damage, holdings, memory, record_headers
+from cas import damage, holdings, memory, parts, record_headers
 from cas.blobs import Blob
 from cas.db import space, sql
 from cas.db.connections import current_store
@@ -48,6 +48,18 @@ class ProjectObjects:
         """Refuses before reading anything unless the project holds all of `refs`. Any damage found is reported."""
         holdings.require(self.project, refs)
         return damage.DamageReporter().watch(current_store().fetch(refs))
+
+    def read_part(self, ref: Ref, part: range, *, verify: bool) -> Iterator[bytes]:
+        """Some of an object's bytes. With `verify`, the last of them come only once the whole object has been checked.
+
+        Without it, the caller must hash the whole object itself.
+        """
+        holdings.require(self.project, [ref])
+        store = current_store()
+        chunks = parts.exactly(ref, part, store.read_from(ref, part.start))
+        if verify:
+            chunks = parts.verified_part(ref, part, chunks, store.read_from(ref, 0))
+        return damage.DamageReporter().watch_stream(chunks)
 
 
 class Staged:

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 
 from cas.blobs import Blob, ObjectSource
 from cas.errors import Error
+from cas.references import Ref
 
 # An Object row as plain values, which cross to another process quickly: pool, digest, size and storage key.
 Stored = tuple[str, str, int, str]
@@ -60,6 +61,9 @@ class BlobStore(ObjectSource, Protocol):
 
     def read(self, stored: Stored) -> bytes:
         """One object's bytes, verified."""
+
+    def read_from(self, ref: Ref, start: int) -> Iterator[bytes]:
+        """An object's bytes from an offset on, unverified."""
 
     def read_ahead(self, objects: Sequence[Stored]) -> Iterator[bytes | None]:
         """Each object's verified bytes, where fetching many at once is quicker. If one is None, use `read`."""

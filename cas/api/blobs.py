@@ -17,7 +17,7 @@ from cas.errors import Error
 from cas.references import BYTES, RECORD, make_ref
 from sciencediscovery.protocol import Role, parse
 from sciencediscovery.protocol.objects import Download, Upload
-from sciencediscovery.web.downloads import as_download, download
+from sciencediscovery.web.downloads import as_download, range_headers, resumable
 from sciencediscovery.web.rest.base import Endpoint, json_response
 from sciencediscovery.web.rest.bodies import body_chunks, declared_length, read_body
 
@@ -45,15 +45,15 @@ class BlobView(Endpoint):
 
     @schema.get_blob
     def get(self, request: Request, project: str, pool: str, digest: str) -> HttpResponseBase:
-        """Read one object. If its bytes turn out to be damaged, the download stops short of `Content-Length`."""
+        """Read one object, or one `Range` of it. If the object is damaged, the body stops short of its length."""
         ref = holdings.at_address(self.caller.project, pool, digest)
-        return download(next(self.caller.fetch([ref])), ref.hex)
+        return resumable(request, self.caller, ref, ref.hex, verify=request.query_params.get("verify") != "false")
 
     @schema.head_blob
     def head(self, request: Request, project: str, pool: str, digest: str) -> HttpResponseBase:
         """Ask whether the project holds an object, and how large it is."""
         ref = holdings.at_address(self.caller.project, pool, digest)
-        return as_download(HttpResponse(), ref.size, ref.hex)
+        return as_download(HttpResponse(headers=range_headers(ref)), ref.size, ref.hex)
 
 
 class DownloadView(Endpoint):

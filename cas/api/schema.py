@@ -11,10 +11,11 @@ from sciencediscovery.protocol.objects import Download
 from sciencediscovery.web.rest.schema import BINARY, ERRORS, schema_of
 
 
-def _blob_route(name: str, request: Any, responses: dict[Any, Any]) -> Callable[[Any], Any]:
+def _blob_route(name: str, request: Any, responses: dict[Any, Any], *more: OpenApiParameter) -> Callable[[Any], Any]:
     address = [
         OpenApiParameter("pool", str, "path", enum=POOLS),
         OpenApiParameter("digest", str, "path", pattern="^sha256:[0-9a-f]{64}$"),
+        *more,
     ]
     return extend_schema(
         operation_id=name, tags=["objects"], parameters=address, request=request, responses=responses | ERRORS
@@ -26,7 +27,16 @@ put_blob = _blob_route(
 )
 
 
-get_blob = _blob_route("GetBlob", None, {(200, BYTES): BINARY})
+get_blob = _blob_route(
+    "GetBlob",
+    None,
+    {(200, BYTES): BINARY, (206, BYTES): BINARY},
+    OpenApiParameter("Range", str, "header", description="One range, such as `bytes=1000-`. Past the end, it is 416."),
+    OpenApiParameter("If-Range", str, "header", description="The `ETag`, which is the digest in quotes."),
+    OpenApiParameter(
+        "verify", bool, description="With `false` a range is sent unchecked, and you must hash the whole object."
+    ),
+)
 
 
 head_blob = _blob_route("HasBlob", None, {200: None})

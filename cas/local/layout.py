@@ -74,6 +74,9 @@ class LocalLayout:
         ref = make_ref(*stored[:3])
         return self.open(ref, self.path(ref)).read()
 
+    def read_from(self, ref: Ref, start: int) -> Iterator[bytes]:
+        return _stored_chunks(ref, self.path(ref), start)
+
     def inspect(self, objects: Sequence[Stored], *, quick: bool) -> Iterator[tuple[int, Error]]:
         is_intact = _has_size if quick else _has_hash
         paths = map(self._path_of, objects)
@@ -111,17 +114,18 @@ def _has_hash(path: str, digest: str, size: int) -> bool:
     return len(content) == size and digest_of(content) == digest
 
 
-def _stored_chunks(ref: Ref, path: str) -> Iterator[bytes]:
+def _stored_chunks(ref: Ref, path: str, start: int = 0) -> Iterator[bytes]:
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             left = os.fstat(fd).st_size
             if left != ref.size:
                 raise damaged(ref, "", left)
+            left -= os.lseek(fd, start, os.SEEK_SET)
             while left and (chunk := os.read(fd, min(left, CHUNK))):
                 left -= len(chunk)
                 yield chunk
-                if (ref.size - left) % LARGE == 0:
+                if (ref.size - left) % LARGE < len(chunk):  # This chunk crossed a multiple of LARGE.
                     release_cache(fd, ref.size - left)
         finally:
             os.close(fd)

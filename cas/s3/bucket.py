@@ -12,6 +12,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from urllib.parse import urlsplit
 
 import boto3
 from botocore.config import Config
@@ -19,10 +20,11 @@ from botocore.exceptions import BotoCoreError, ClientError
 from botocore.handlers import add_expect_header
 from urllib3.exceptions import HTTPError
 
-from cas.batching import batches
+from cas.batching import batches, equal_parts
 from cas.blobs import CHUNK
 from cas.errors import Invalid, Unavailable
 from cas.limits import MIB
+from cas.system.addresses import is_loopback
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -72,9 +74,18 @@ class Bucket:
     def url(self, key: str = "") -> str:
         return f"s3://{self.name}/{self.prefix}{key}"
 
-    def get(self, key: str) -> Iterator[bytes]:
-        with _requests() as s3, closing(s3.get_object(**self._location(key))["Body"]) as body:
-            yield from body.iter_chunks(CHUNK)
+    def get(self, key: str, start: int = 0) -> Iterator[bytes]:
+        """The bytes from offset `start` on. There are none if the key has fewer."""
+        wanted: Any = self._location(key) | ({"Range": f"bytes={start}-"} if start else {})
+        with _requests() as s3:
+            try:
+                body = s3.get_object(**wanted)["Body"]
+            except ClientError as error:
+                if _code(error) == "InvalidRange":
+                    return
+                raise
+            with closing(body):
+                yield from body.iter_chunks(CHUNK)
 
     def size(self, key: str) -> int | None:
         """None for any refusal: the answer to a HEAD has no body, and so cannot tell a lost key from a lost bucket."""
@@ -110,7 +121,8 @@ class Bucket:
                 return {"PartNumber": number, "ETag": answer["ETag"]}
 
             part_size = max(PART_BYTES, math.ceil(size / _MOST_PARTS))
-            sent = list(concurrently(send, enumerate(_equal_parts(chunks, part_size), 1), _PARTS_AT_ONCE))
+            parts = equal_parts(chunks, part_size)  # Some S3 servers insist on equal sizes.
+            sent = list(concurrently(send, enumerate(parts, 1), _PARTS_AT_ONCE))
             s3.complete_multipart_upload(**upload, MultipartUpload={"Parts": sent})
 
     def abort_parts(self, key: str) -> None:
@@ -187,22 +199,6 @@ def concurrently(
             yield running.popleft().result()
 
 
-def _equal_parts(chunks: Iterable[bytes], part_size: int) -> Iterator[bytes]:
-    """Regroup `chunks` into parts of exactly `part_size`, and a shorter last one. Some S3 servers insist on that."""
-    pending: list[memoryview] = []
-    room = part_size
-    for chunk in chunks:
-        rest = memoryview(chunk)
-        while len(rest) >= room:
-            yield b"".join([*pending, rest[:room]])
-            rest = rest[room:]
-            pending, room = [], part_size
-        pending.append(rest)
-        room -= len(rest)
-    if room < part_size:
-        yield b"".join(pending)
-
-
 @contextmanager
 def _requests() -> Iterator["S3Client"]:
     """The client. Of a failure we pass on only the name: its message may hold the endpoint and the access key's id."""
@@ -258,7 +254,10 @@ def _client(_pid: int) -> "S3Client":
         parameter_validation=False,
     )
     try:
-        client = boto3.Session().client("s3", config=config)
+        session = boto3.Session()
+        client = session.client("s3", config=config)
+        if is_loopback(urlsplit(client.meta.endpoint_url).hostname or ""):
+            client = session.client("s3", config=config.merge(Config(proxies={})))
     except ValueError:
         raise Invalid("INVALID_SETTING", "AWS_ENDPOINT_URL must look like https://HOST:PORT.") from None
     client.meta.events.unregister("before-call.s3", add_expect_header)  # It costs each small PUT a round trip.

@@ -31,12 +31,16 @@ class S3Reader:
         """The object `ref`, verified, from `key`. A large object is requested only when it is read."""
         return checked(ref, self.unverified_chunks(ref, key))
 
-    def unverified_chunks(self, ref: Ref, key: str) -> Iterator[bytes]:
+    def read_from(self, ref: Ref, start: int) -> Iterator[bytes]:
+        key = tables.objects().filter(pool=ref.pool, digest=ref.digest).values_list("key", flat=True).first()
+        return self.unverified_chunks(ref, key or "", start)
+
+    def unverified_chunks(self, ref: Ref, key: str, start: int = 0) -> Iterator[bytes]:
         """The bytes under `key`. An empty key means that the object has no row, or is quarantined."""
         if not key:
             raise _missing(ref)
         try:
-            yield from self.bucket.get(key)
+            yield from self.bucket.get(key, start)
         except NoSuchKey:
             raise _missing(ref) from None
 

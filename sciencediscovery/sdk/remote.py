@@ -1,47 +1,33 @@
-"""The backend for a server. Every operation that the SDK sends is safe to repeat, so failed requests are retried."""
+"""The backend for a server."""
 
 import json
-import os
-import random
 import re
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import cached_property
-from typing import Any
+from io import BufferedReader
 from urllib.parse import quote
 
 import httpx
 import msgspec
 
 from cas import framing, limits
-from cas.blobs import Blob, checked
-from cas.errors import Error, Invalid, Unavailable
-from cas.references import Ref
+from cas.batching import equal_parts
+from cas.blobs import CHUNK, Blob, verified
+from cas.errors import Error, Invalid, TooLarge, Unavailable
+from cas.references import BYTES, Ref
 from sciencediscovery import config
-from sciencediscovery.protocol import Operation, Result, parse, problems, result_type
+from sciencediscovery.protocol import Operation, Result, parse, result_type
 from sciencediscovery.protocol.objects import CheckObject, Download, WhoAmI
+from sciencediscovery.sdk.connection import Backoff, Connection
 from versioning.records import jsontext
-
-_RETRIED_STATUSES = (429, 502, 503, 504)
-# How long to retry an address that has never answered. It is more likely mistyped than restarting.
-_FIRST_CONTACT_SECONDS = 3.0
 
 
 class RemoteBackend:
     def __init__(self, url: str, token: str | None, project: str | None, retry_seconds: float) -> None:
-        if not re.fullmatch(r"https?://[^/@?#\s]+(/[^?#\s]*)?", url, re.IGNORECASE):
-            raise Invalid(
-                "INVALID_URL", "A server's address looks like http://HOST:PORT, with no login or query in it."
-            )
-        if token and not re.fullmatch(r"[!-~]+", token):
-            raise Invalid("INVALID_TOKEN", "The token holds a space or a character that no token has. Copy it again.")
-        self.url = url.rstrip("/")
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._connection = Connection(url, token, retry_seconds)
+        self.url = self._connection.url
         self._given_project = project
-        self._retry_seconds = retry_seconds
-        self._has_answered = False
-        self._clients: dict[int, httpx.Client] = {}
 
     def call(self, operation: Operation[Result], blobs: Iterable[Blob] = ()) -> Result:
         fields = msgspec.to_builtins(parse(type(operation), msgspec.structs.asdict(operation)))
@@ -50,46 +36,77 @@ class RemoteBackend:
         path = self._path(re.sub(r"{(\w+)}", lambda name: quote(str(fields.pop(name[1])), safe=""), route))
         if method == "GET":
             query = {key: value for key, value in fields.items() if value is not None}
-            response = self._send(method, path, params=query)
+            response = self._connection.send(method, path, params=query)
         else:
-            response = self._send(method, path, body=jsontext.dump(fields), blobs=list(blobs))
-        result: Result = msgspec.convert(json.loads(response.content or "null"), result_type(type(operation)))
+            response = self._connection.send(method, path, body=jsontext.dump(fields), blobs=list(blobs))
+        try:
+            result: Result = msgspec.convert(json.loads(response.content or "null"), result_type(type(operation)))
+        except (ValueError, msgspec.ValidationError) as cause:
+            raise self._connection.unexpected(response) from cause
         return result
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
-        """If a download breaks between objects, ask for the rest again. Give up if one object fails four times."""
-        done = failures = 0
+        """Ask for the objects in batches. If one breaks off, the object that it broke in is finished by itself."""
+        done, count = 0, limits.BATCH_OBJECTS
         while done < len(refs):
-            wanted = list(refs[done : done + limits.BATCH_OBJECTS])
-            response = self._send(
-                "POST", self._path("batch/download"), body=msgspec.json.encode(Download(wanted)), stream=True
-            )
+            wanted, start = list(refs[done : done + count]), done
+            body = msgspec.json.encode(Download(wanted))
+            response = self._connection.send("POST", self._path("batch/download"), body=body, expect=framing.MEDIA_TYPE)
             with closing(response):
-                frames = framing.read_frames(framing.as_stream(_chunks_until_disconnect(response)))
+                frames = _Frames(framing.as_stream(_chunks_until_disconnect(response)))
                 for ref in wanted:
-                    try:
-                        blob = checked(ref, self._content(ref, next(frames)))
-                    except (StopIteration, Invalid):
-                        failures += 1
-                        if failures > 3:
-                            raise self._broken_download(ref) from None
-                        self.call(CheckObject(ref))  # Raises if the server stopped because the object is damaged.
+                    frame = frames.content_of(ref)
+                    # An export's bytes depend on the sizes of the chunks, so a break must not change those.
+                    content = verified(ref, equal_parts(self._completed(ref, frame, frames), CHUNK), self._mismatch)
+                    yield Blob(ref, b"".join(content) if ref.size <= CHUNK else content)
+                    done += 1
+                    for _unread in frame:
+                        pass
+                    if frames.has_broken:
                         break
-                    done, failures = done + 1, 0
-                    yield blob
                 else:
-                    next(frames, None)  # Read to the end, so that the connection can be reused.
+                    frames.finish()
+            # On a link that keeps breaking, do not send a long list again for every few objects that come through.
+            count = min(4 * (done - start), limits.BATCH_OBJECTS)
 
-    def _content(self, ref: Ref, frame: Blob) -> Iterator[bytes]:
-        try:
-            yield from frame.chunks()
-        except Invalid:
-            raise self._broken_download(ref) from None
+    def _completed(self, ref: Ref, frame: Iterator[bytes], frames: "_Frames") -> Iterator[bytes]:
+        """The bytes of `frame`, and then whatever it lacks. This gives up after `retry_seconds` without a new byte."""
+        received = 0
+        for chunk in frame:
+            received += len(chunk)
+            yield chunk
+        if not frames.has_broken:
+            return
+        backoff = Backoff()
+        while True:
+            for chunk in self._read_from(ref, received):
+                received += len(chunk)
+                backoff = Backoff()
+                yield chunk
+            if received >= ref.size:
+                return
+            if not backoff.wait(self._connection.retry_seconds):
+                raise self._broken_download(ref, f"broke after {received:,} of the {ref.size:,} bytes of")
 
-    def _broken_download(self, ref: Ref) -> Error:
-        """A server that finds damage during a download can only disconnect. So ask it, which raises if that was why."""
+    def _read_from(self, ref: Ref, start: int) -> Iterator[bytes]:
+        """An object's bytes from `start` on, as far as one connection lasts. We hash them, so the server need not."""
+        path = self._path(f"blobs/{ref.pool}/{ref.digest}")
+        headers = {"Range": f"bytes={start}-", "Accept-Encoding": "identity"} if ref.size else {}
+        response = self._connection.send("GET", path, params={"verify": False}, headers=headers, expect=BYTES)
+        with closing(response):
+            repeated = 0 if response.status_code == 206 else start  # A proxy may ignore the range.
+            for chunk in _chunks_until_disconnect(response):
+                if new := chunk[repeated:]:
+                    yield new
+                repeated = max(0, repeated - len(chunk))
+
+    def _mismatch(self, ref: Ref, _digest: str, _size: int) -> Error:
+        return self._broken_download(ref, "delivered wrong bytes for")
+
+    def _broken_download(self, ref: Ref, how: str) -> Error:
+        """First ask the server to check the object, which raises if the cause is damage and not the connection."""
         self.call(CheckObject(ref))
-        return Unavailable("DOWNLOAD_INCOMPLETE", f"The connection to {self.url} broke while reading {ref.digest}.")
+        return Unavailable("DOWNLOAD_INCOMPLETE", f"The connection to {self.url} {how} {ref.digest}. Try again.")
 
     @cached_property
     def project(self) -> str:
@@ -100,64 +117,27 @@ class RemoteBackend:
             return f"/api/v1{route}"
         return f"/api/v1/projects/{quote(self.project, safe='')}/{route}"
 
-    def _send(
-        self,
-        method: str,
-        path: str,
-        *,
-        params: Any = None,
-        body: bytes = b"",
-        blobs: Sequence[Blob] = (),
-        stream: bool = False,
-    ) -> httpx.Response:
-        headers = {**self._headers, "Content-Type": framing.MEDIA_TYPE if blobs else "application/json"}
-        if blobs:
-            headers["Content-Length"] = str(len(body) + 1 + framing.framed_size(blobs))
-        first_failure, pause = None, 0.05
-        while True:
-            client = self._client()
-            content = framing.write_frames(blobs, body + b"\n") if blobs else body
-            try:
-                response = client.send(
-                    client.build_request(method, self.url + path, params=params, content=content, headers=headers),
-                    stream=stream,
-                )
-                self._has_answered = True
-                if response.is_success:
-                    return response
-                response.read()
-                error = self._refusal(response)
-                if response.status_code not in _RETRIED_STATUSES:
-                    raise error
-            except httpx.TransportError as cause:
-                error = Unavailable(
-                    "SERVER_UNREACHABLE", f"{self.url} did not answer: {cause or type(cause).__name__}."
-                )
-            first_failure = first_failure or time.monotonic()
-            patience = self._retry_seconds if self._has_answered else min(self._retry_seconds, _FIRST_CONTACT_SECONDS)
-            if time.monotonic() + pause > first_failure + patience:
-                raise error
-            time.sleep(pause * random.uniform(0.5, 1))  # noqa: S311
-            pause = min(pause * 2, 3)
 
-    def _refusal(self, response: httpx.Response) -> Error:
-        if response.headers.get("Content-Type") == problems.MEDIA_TYPE:
-            return problems.from_problem(response.json())
-        message = (
-            f"{self.url} answered {response.status_code} {response.reason_phrase}, and not as ScienceDiscovery does."
-        )
-        return Unavailable("UNEXPECTED_RESPONSE", message, http_status=response.status_code)
+class _Frames:
+    """The frames of a download, which may break off anywhere. A server that meets damage also just stops."""
 
-    def _client(self) -> httpx.Client:
-        """Each process has its own client, because a forked child must not use its parent's connections."""
-        pid = os.getpid()
-        if pid not in self._clients:
-            self._clients[pid] = httpx.Client(timeout=httpx.Timeout(600, connect=10))
-        return self._clients[pid]
+    def __init__(self, stream: BufferedReader) -> None:
+        self._stream = stream
+        self.has_broken = False
+
+    def content_of(self, ref: Ref) -> Iterator[bytes]:
+        """As much of the next frame's content as arrives."""
+        with suppress(Invalid, TooLarge):
+            if framing.read_first_line(self._stream):
+                yield from framing.read_exactly(self._stream, ref.size)
+                return
+        self.has_broken = True
+
+    def finish(self) -> None:
+        """Read to the end, so that the connection can be reused."""
+        self._stream.read(1)
 
 
 def _chunks_until_disconnect(response: httpx.Response) -> Iterator[bytes]:
-    try:
+    with suppress(httpx.RequestError):
         yield from response.iter_bytes()
-    except httpx.TransportError:
-        return

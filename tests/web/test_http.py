@@ -6,7 +6,8 @@ import json
 import os
 import socket
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from itertools import takewhile
 from urllib.parse import urlsplit
 
 import httpx
@@ -27,6 +28,7 @@ from tests.support.helpers import (
     stored_files,
     write_files,
 )
+from tests.support.relays import relay
 
 ASK = {"role": "user", "content": "Plot it."}
 
@@ -190,29 +192,13 @@ def test_lists_are_paged_by_cursor(http):
 @contextmanager
 def losing_replies(server):
     """A proxy that passes every request on, and drops the connection instead of every other reply."""
-    upstream, replies = urlsplit(server.url), iter(range(10_000))
+    replies = iter(range(10_000))
 
-    def relay(source, sink, *, is_reply):
-        with suppress(OSError):
-            while (chunk := source.recv(1 << 16)) and not (
-                is_reply and chunk.startswith(b"HTTP/") and next(replies) % 2
-            ):
-                sink.sendall(chunk)
-        for end in (source, sink):
-            with suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
+    def is_kept(chunk):
+        return not (chunk.startswith(b"HTTP/") and next(replies) % 2)
 
-    def accept():
-        with suppress(OSError):
-            while client := listener.accept()[0]:
-                onward = socket.create_connection((upstream.hostname, upstream.port))
-                threading.Thread(target=relay, args=(client, onward), kwargs={"is_reply": False}, daemon=True).start()
-                threading.Thread(target=relay, args=(onward, client), kwargs={"is_reply": True}, daemon=True).start()
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=accept, daemon=True).start()
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        listener.shutdown(socket.SHUT_RDWR)
+    with relay(server, lambda chunks: takewhile(is_kept, chunks)) as url:
+        yield url
     assert next(replies) > 10
 
 
