@@ -19,6 +19,8 @@ class VersionedStore:
         self.s3, self.bucket = services.bucket.client, f"b{uuid.uuid4().hex[:12]}"
         self.s3.create_bucket(Bucket=self.bucket, ObjectLockEnabledForBucket=True)
         self.s3.put_bucket_versioning(Bucket=self.bucket, VersioningConfiguration={"Status": "Enabled"})
+        # SeaweedFS can take longer over a new bucket's first write than a store would wait.
+        self.s3.put_object(Bucket=self.bucket, Key="ready", Body=b"ready")
         services.new_store(scratch).variables["s3_url"] = f"s3://{self.bucket}/lab"
         self.project = sd.connect(scratch)
 
