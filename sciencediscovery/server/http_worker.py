@@ -4,9 +4,11 @@ Each request has a thread of its own. It holds one of the process's work slots w
 whenever it has to wait for its client.
 """
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from gunicorn.util import close_graceful
 from gunicorn.workers.gthread import TConn, ThreadWorker
 
 from sciencediscovery.server.clients import ClientSocket
@@ -31,7 +33,8 @@ class HttpWorker(ThreadWorker):  # type: ignore[misc]
         keep_open = super().handle(conn)
         if not keep_open:
             # This waits up to two seconds for the client to hang up. gunicorn would do it in the thread that accepts.
-            conn.close(graceful=True)
+            # Meanwhile the rest of a refused upload is discarded: if nginx cannot send it, it answers 502 instead.
+            close_graceful(conn.sock, max_drain=sys.maxsize)
         return keep_open
 
     def handle_request(self, req: Any, conn: TConn) -> Any:

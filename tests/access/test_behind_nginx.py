@@ -123,6 +123,9 @@ def test_a_runner_records_and_large_files_go_both_ways(proxied, work, tmp_path, 
     other = content[::-1]
     url = f"/api/v1/projects/default/blobs/data/sha256:{sha256(other)}"
     with client_at(proxied, "127.0.0.1") as client:
+        # These are refused while nginx is still sending. If the server hung up at once, most would become a 502.
+        refusals = [client.put(url, content=other, headers={"Connection": "close"}) for _ in range(5)]
+        assert {refusal.status_code for refusal in refusals} == {401}
         client.headers["Authorization"] = f"Bearer {token}"
         client.put(url, content=other).raise_for_status()
         assert client.get(url).content == other
