@@ -97,6 +97,12 @@ def nested(value, depth):
         lambda secret: {"dsn": f"Server=db;User Id=lab;Password={secret};"},
         lambda secret: {"mcpServers": {"db": {"command": "npx", "env": {"DB_PASS": secret}}}},
         lambda secret: {"mcpServers": {"db": {"command": "npx", "args": ["--api-key", secret, "--port", "1"]}}},
+        lambda secret: {"dsn": f"Driver=ODBC;Pwd={secret};"},
+        lambda secret: {"mcpServers": {"db": {"env": {"DB_PASS": secret}}}},
+        lambda secret: {"provider": {"type": "object", "api_key": secret}},
+        lambda secret: {"variables": [{"type": "string", "name": "API_KEY", "value": secret}]},
+        lambda secret: {"openai_key": secret},
+        lambda secret: {"headers": {"Authorization": f"Bot {secret}"}},
         lambda secret: {"extra_headers": {"X-Auth-Token": secret}},
         lambda secret: {"headers": [("Authorization", f"Bearer {secret}")]},
         lambda secret: {"env": [{"name": "GH_PAT", "value": secret}]},
@@ -114,6 +120,53 @@ def test_a_secret_among_settings_is_masked_there_and_wherever_it_is_quoted(setti
 @pytest.mark.parametrize(
     "settings",
     [
+        {"data": f"https://bucket.example/a.csv?X-Amz-Expires=60&X-Amz-Signature={RANDOM}"},
+        {"data": f"https://blob.example/a.csv?sv=2024-11-04&sig={RANDOM}%3D"},
+        {"data": f"https://bucket.example/a.csv?X-Amz-Security-Token={RANDOM * 20}"},
+        {"base_url": f"https://lab:a/{RANDOM}@llm.example/v1"},
+        {"dsn": f"host=db password='a b{RANDOM}'"},
+        {"dsn": f"Server=db;Password=é&{RANDOM};"},
+        {"auth_header": RANDOM, "check_api_key": RANDOM},
+        {"mcpServers": {"db": {"command": "npx", "env": {"DB_URL": f"lab:{RANDOM}@tcp(db)/lims"}}}},
+    ],
+)
+def test_no_part_of_an_awkward_secret_stays_in_its_setting(settings):
+    assert RANDOM[-12:] not in json.dumps(Masker(environment=False).mask_settings(settings, "request"))
+
+
+@pytest.mark.parametrize("name", ["OPENAI_API_KEY_USER", "MODAL_TOKEN_ID", "GPG_SIGNING_KEY", "SSHPASS", "S3_KEY"])
+def test_a_generated_value_is_a_secret_if_its_variable_mentions_one(name, monkeypatch):
+    monkeypatch.setenv(name, RANDOM)
+    assert Masker().mask(RANDOM) == f"[REDACTED:{name}]"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("PWD", f"/scratch/work/{SHA}"),
+        ("PWD", "/home/josé/counts (2024)"),
+        ("TOKEN_DIR", f"/scratch/{SHA}"),
+        ("LAYER_KEY", "normalised_counts"),
+        ("S3_KEY", "results/2024/counts.csv"),
+        ("LOW_PASS", "butterworth4"),
+        ("IMAGE_TOKEN", "[IMG_START]"),
+    ],
+)
+def test_an_ordinary_variable_is_no_secret(name, value, monkeypatch):
+    monkeypatch.setenv(name, value)
+    assert Masker().mask(value) == value
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"env": {"SEED": "123456", "DATASET": "cifar10", "LR": "0.001"}},
+        {"task": "Find the password: hunter22", "problem_statement": "Parsing secret=value fails."},
+        {"tools": [{"parameters": {"properties": {"secret": {"enum": ["alpha", "beta"]}}}}]},
+        {"tools": [{"parameters": {"auth": {"type": "str", "help": "How to log in to the archive"}}}]},
+        {"aws_s3_key": "results/2024/counts.csv", "image": f"docker://ubuntu:noble-20240801@sha256:{SHA}"},
+        {"auth": {"audience": "https://api.example.org/v1"}, "args": ["--password-stdin", "registry.example/lab1"]},
+        {"url": "http://localhost:8080/users/ada@example.org", "headers": {"X-Request-Id": SHA}},
         {"max_tokens": 100, "token_budget": "4000", "tokenizer": "bert-base-uncased-2024", "eos_token": "<|end|>"},
         {"key": SHA, "keys": ["obs", "var"], "LAYER_KEY": "normalised_counts", "session_key": "mouse_12"},
         {"prompt_cache_key": RANDOM, "revision": SHA, "first_pass": "coarse", "auth": {"type": "oauth2"}},

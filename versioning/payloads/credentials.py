@@ -16,20 +16,29 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-_SECRET_WORDS = _words("secret secrets password passwords passwd pgpassword passphrase apikey authtoken")
+_SECRET_WORDS = _words(
+    "secret secrets password passwords passwd passphrase "
+    "pgpassword dbpassword dbpass sshpass apikey secretkey authtoken accesstoken"
+)
 _SECRET_LAST_WORDS = _words("auth authorization cookie cookies credential credentials")
 # In code and data, most keys and tokens are no secrets. These words need a qualifier, or must name a variable.
 _AMBIGUOUS_WORDS = _words("key keys token credential credentials pass pwd pat")
-_QUALIFIERS = _words("api access account auth authorization aws azure bearer oauth private refresh secret subscription")
-_HARMLESS_WORDS = _words(
-    "public gpg cache inchi idempotency page continuation max bos eos pad unk cls sep mask start end stop"
+_QUALIFIERS = _words(
+    "api access account auth authorization bearer encryption oauth private refresh secret signing subscription "
+    "anthropic aws azure gemini openai"
 )
-_VERBS = _words("get list create delete reset change check use require allow")  # As in the tool `get_secret`.
+# Before an ambiguous word, these give it another meaning: `eos_token`, `s3_key`, `LOW_PASS`.
+_OTHER_MEANINGS = _words(
+    "page continuation max bos eos pad unk cls sep mask image special start end stop "
+    "s blob object batch layer sort low high band qc"  # Digits are no part of a word, so `s3` is `s`.
+)
+_PUBLIC_KEYS = _words("public gpg cache inchi idempotency")  # Keys that look generated, and are no secrets.
+_VERBS = _words("get list create delete reset change check use require allow ask")  # As in the tool `get_secret`.
 # A name that ends in one of these says something about a secret, and does not hold it.
 _DESCRIPTIVE_WORDS = _words(
     "file path dir url uri endpoint host domain name names user username env var type kind mode model provider "
     "region version level format policy description budget limit length count ttl timeout commit sha hash digest "
-    "checksum title email scope scopes method scheme header"
+    "checksum title email scope scopes method scheme header audience issuer tenant stdin pattern columns backend"
 )
 
 _FLAGS = _words("true false yes no on off none null auto default required allow deny ask 0 1 string str")
@@ -39,7 +48,13 @@ _REFERENCE = re.compile(
     r"|[A-Z_]+_(KEY|TOKEN|SECRET|PASSWORD)"
 )
 _PATH = re.compile(r"(~|\.{1,2}|/[A-Za-z][a-z0-9._-]{2,})(/[\w. @+-]*)*")
-_LOGIN_IN_URL = re.compile(r"[\w+]{0,30}://([^\s/:@]*)(?::([^\s/]+))?@")
+# A password may hold a slash, unless it reads as a port and a path. `docker://image:tag@sha256:...` has no login.
+_LOGIN_IN_URL = re.compile(r"[\w+]{0,30}://([^\s/:@\[]*)(?::([^\s/]+|(?!\d*/)[^\s@]{1,200}))?@(?!sha256:)")
+_SIGNATURE_IN_URL = re.compile(r"[?&](?:[\w-]{0,20}signature|sig)=([\w%+/=~.-]{16,})", re.IGNORECASE)
+_CONNECTION_STRING = re.compile(r"\w+(?: \w+)?=|jdbc:")
+_PASSWORD_IN_CONNECTION_STRING = re.compile(
+    r"""(?<![^; ])(?:password|pwd)=(?:'([^']+)'|"([^"]+)"|\{([^}]{1,200})\}|([^;\s]+))""", re.IGNORECASE
+)
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -48,9 +63,9 @@ class _Name(Enum):
 
     CERTAIN = auto()  # `client_secret`, `DB_PASS`
     LIKELY = auto()  # `LAB_KEY`, `secret_key_base`
-    POSSIBLE = auto()  # `hub_token`
+    POSSIBLE = auto()  # `hub_token`, `API_KEY_USER`
     SILENT = auto()  # `layer`, `key`
-    HARMLESS = auto()  # `api_key_file`, `eos_token`
+    HARMLESS = auto()  # `log_level`, `eos_token`
 
 
 def words_of(name: str) -> list[str]:
@@ -66,29 +81,43 @@ def _judge(name: str, *, is_variable: bool) -> _Name:
     is_qualified = not _QUALIFIERS.isdisjoint(words) or words[-2:] == ["session", "token"]
     if "webhook" in words and last in ("webhook", "url"):
         return _Name.POSSIBLE
-    if last in _DESCRIPTIVE_WORDS or (not _VERBS.isdisjoint(words[:1]) and not is_variable):
+    if last == "key" and not _PUBLIC_KEYS.isdisjoint(words[-2:]):
         return _Name.HARMLESS
+    if _says_something_else(words, is_variable=is_variable):
+        mentions_secret = not (_SECRET_WORDS | _SECRET_LAST_WORDS).isdisjoint(words) or (
+            not _AMBIGUOUS_WORDS.isdisjoint(words) and (is_variable or is_qualified)
+        )
+        return _Name.POSSIBLE if mentions_secret else _Name.HARMLESS
     if last in _SECRET_WORDS or last in _SECRET_LAST_WORDS or (last in _AMBIGUOUS_WORDS and is_qualified):
         return _Name.CERTAIN
     if not _SECRET_WORDS.isdisjoint(words):
         return _Name.LIKELY
-    if last == "id" or not _HARMLESS_WORDS.isdisjoint(words):
-        return _Name.POSSIBLE if is_variable and last == "token" else _Name.HARMLESS
     if _AMBIGUOUS_WORDS.isdisjoint(words):
         return _Name.SILENT
     if last in ("pass", "pwd") and words[0] in ("db", "database", "smtp"):
         return _Name.CERTAIN
-    if is_variable and last in ("token", "pass", "pwd", "pat") and words != ["pwd"]:
+    if is_variable and last in ("token", "pass", "pwd", "pat"):
         return _Name.CERTAIN
     if is_variable or is_qualified:
         return _Name.LIKELY
     return _Name.POSSIBLE if last in ("token", "pat") else _Name.SILENT
 
 
+def _says_something_else(words: list[str], *, is_variable: bool) -> bool:
+    """Whether a name is like `api_key_file`, `client_id`, `get_secret` or `eos_token`."""
+    if not words:
+        return False
+    if words[-1] in _AMBIGUOUS_WORDS and not _OTHER_MEANINGS.isdisjoint(words[-2:]):
+        return True
+    return words[-1] in _DESCRIPTIVE_WORDS or words[-1] == "id" or (words[0] in _VERBS and not is_variable)
+
+
 def is_secret(name: str, value: str, *, is_variable: bool = False) -> bool:
     """Whether a value is a secret, going by its name. `is_variable` is for environment variables and HTTP headers."""
     judged = _judge(name, is_variable=is_variable)
     if judged in (_Name.SILENT, _Name.HARMLESS) or is_no_secret(value):
+        return False
+    if name == "PWD" and value.startswith("/"):  # The working directory, whatever characters it has.
         return False
     if judged is _Name.LIKELY:
         # A generated secret has a digit, while `LAYER_KEY = "normalised_counts"` is just code.
@@ -98,8 +127,14 @@ def is_secret(name: str, value: str, *, is_variable: bool = False) -> bool:
 
 def may_be_secret(name: str, value: str) -> bool:
     """Whether to hide a value in a place that is made for secrets, such as the `env` of an MCP server."""
-    is_small_number = value.isdigit() and len(value) <= len("65535")
-    return _judge(name, is_variable=True) is not _Name.HARMLESS and not is_no_secret(value) and not is_small_number
+    if is_no_secret(value) or re.fullmatch(r"\d{1,5}(\.\d+)?(e-?\d+)?", value):  # A port, a count or a rate.
+        return False
+    return not _says_something_else(words_of(name), is_variable=True) or looks_generated(value)
+
+
+def is_harmless(name: str) -> bool:
+    """Whether a header or variable of this name holds no secret even if it looks generated, as `X-Request-Id` does."""
+    return _judge(name, is_variable=True) is _Name.HARMLESS
 
 
 def names_secrets(name: str) -> bool:
@@ -117,7 +152,10 @@ def is_no_secret(value: str) -> bool:
     value = value.strip()
     if not value or value.lower() in _FLAGS or _REFERENCE.fullmatch(value):
         return True
-    return bool(_PATH.fullmatch(value)) and not looks_generated(value)  # One base64 key in 64 begins with a slash.
+    # One base64 key in 64 begins with a slash. A folder that is named by a hash or a UUID has no capitals.
+    return bool(_PATH.fullmatch(value)) and not any(
+        looks_generated(part) and not part.islower() for part in value.split("/")
+    )
 
 
 def looks_generated(value: str) -> bool:
@@ -156,6 +194,11 @@ def secrets_inside(setting: str) -> list[str]:
             secrets += [password, unquote(password)] if is_distinctive(password) else [login[0]]
         if looks_generated(user):  # As in `https://TOKEN@github.com`.
             secrets.append(user)
+    for signature in _SIGNATURE_IN_URL.findall(setting):
+        secrets += [signature, unquote(signature)]
+    if _CONNECTION_STRING.match(setting):
+        passwords = map("".join, _PASSWORD_IN_CONNECTION_STRING.findall(setting))
+        secrets += [password for password in passwords if len(password) >= 4 and not is_no_secret(password)]
     return secrets
 
 
@@ -188,14 +231,14 @@ _OTHER_FORMATS = {
     ),
     "a bearer token": rb"Bearer (?=[\w.~+/-]{0,200}?[0-9])([\w.~+/-]{20,6000}=*)",
     "an authorization header": rb"uthorization: (?:Basic|[Tt]oken) (?![A-Z_]+\b)([\w+/-]{16,6000}=*)",
-    "a password in a URL": rb"://[\w.%-]{0,100}:(?![$%*{<\[]|(?i:password@))([^\s/@\"'\\]{8,200})@[\w-]",
+    "a password in a URL": rb"://[\w.%-]{0,100}:(?![$%*{<\[]|(?i:password@))([^\s/@\"'\\]{8,200})@(?!sha256:)\w",
 }
 
 # Assignments such as `api_key = VALUE`, matched in lower-cased text. JSON may have escaped the quotes, more than once.
 # The groups are the rest of the name after the keyword, the value, and the character that follows the value.
 _KEYWORDS = (b"key", b"token", b"secret", b"pass", b"credential", b"pwd", b"_pat")
 _QUOTE = rb"""\\{0,7}["']?"""
-_VALUE = rb"""([^\s"'\\,;&<>(){}\[\]\x00-\x1f\x7f-\xff]{%d,200})"""
+_VALUE = rb"""([^\s"'\\,;&<>(){}\[\]\x00-\x1f\x7f-\xff]{%d,6000})"""
 _ASSIGNED = rb"([\w-]{0,40}+)" + _QUOTE + rb"[ \t]{0,9}[:=][ \t]{0,9}" + _QUOTE + _VALUE + rb"(.?)"
 _EXAMPLE = r"[$%*~]|[a-z]+://|sha256:|-?\d*\.\d+$|[A-Za-z_]+(\.[A-Za-z_]+)+$|(?i:.*(your|placeholder|change.?me|xxxx))"
 
@@ -226,7 +269,8 @@ def _assigned_secrets(text: bytes, *, is_setting: bool) -> Iterator[Found]:
             before = re.search(rb"(?:\\[nrt])?([\w-]*)$", text[max(0, match.start() - 60) : match.start()])
             name = ((before[1] if before else b"") + text[match.start() : match.end(1)]).decode()
             value = text[match.start(2) : match.end(2)].decode()
-            if match[3] in (b"(", b"[") or re.match(_EXAMPLE, value):  # A call, a subscript or an example.
+            is_code = match[3] in (b"(", b"[") or value == name  # A call, a subscript, or an argument passed on.
+            if is_code or re.match(_EXAMPLE, value[:80]):
                 continue
             # A person's password may have no digit. In code that would be a name, but not in `NAME=value`.
             is_bare = b" " not in text[match.end(1) : match.start(2)] and (is_setting or name.isupper())

@@ -16,9 +16,10 @@ from versioning.records import jsontext
 # Fields whose name ends in one of these hold the conversation or other prose. There, "password" may well be data.
 _PROSE = frozenset(
     {"messages", "input", "history", "contents", "content", "text", "system", "instructions", "prompt", "prompts"}
-    | {"description", "examples"}
+    | {"description", "examples", "doc", "docstring", "message", "instruction", "template"}
+    | {"task", "problem", "statement", "question", "answer", "solution", "patch"}
 )
-_SCHEMA_TYPES = ("object", "array", "string", "number", "integer", "boolean")
+_SCHEMA_TYPES = ("object", "array", "string", "number", "integer", "boolean", "dict", "list", "str", "float", "int")
 _LONGEST_SEARCHED = 16_384  # Characters. A longer text is data, such as an image.
 
 
@@ -27,7 +28,8 @@ class _Place(Enum):
 
     ORDINARY = auto()
     VARIABLES = auto()  # Environment variables, or the parameters of a URL.
-    HEADERS = auto()
+    HEADERS = auto()  # Or the `env` of something that is no server. A value that looks generated is hidden.
+    MCP_SERVERS = auto()  # Ordinary, but for each `env` inside.
     SERVER_ENV = auto()  # The `env` of a process such as an MCP server. It is the usual place for that server's keys.
     SECRETS = auto()  # Made for nothing else, as `domain_secrets` is.
 
@@ -76,8 +78,8 @@ class SettingsMasking:
             if key == "value" and isinstance(mapping.get("name"), str):  # As in `{"name": "API_KEY", "value": ...}`.
                 is_secret = place is _Place.SECRETS and not credentials.suggests_secret(mapping["name"])
                 masked[key] = self.masked(item, name if is_secret else mapping["name"], place, depth)
-            elif key == "env" and isinstance(item, Mapping) and ("command" in mapping or _are_variables(item)):
-                masked[key] = self.masked(item, "", _Place.SERVER_ENV, depth)
+            elif key == "env" and isinstance(item, Mapping):
+                masked[key] = self.masked(item, "", _place_of_env(item, mapping, place), depth)
             else:
                 masked[key] = self.masked(item, key if isinstance(key, str) else "", place, depth)
         return masked
@@ -106,9 +108,10 @@ class SettingsMasking:
         return masked
 
     def _text(self, text: str, name: str, place: _Place) -> str:
-        if credentials.is_secret(name, text, is_variable=place is not _Place.ORDINARY):
+        is_variable = place not in (_Place.ORDINARY, _Place.MCP_SERVERS)
+        if credentials.is_secret(name, text, is_variable=is_variable):
             return self._hidden(name, text)
-        if place is not _Place.ORDINARY and _is_suspect(name, text, place):
+        if is_variable and _is_suspect(name, text, place):
             return self._hidden(name, text, is_certain=place is _Place.SECRETS or credentials.looks_generated(text))
         if _last_word(name) in _PROSE or len(text) > _LONGEST_SEARCHED:
             return text
@@ -134,7 +137,7 @@ def _credentials_in(name: str, text: str) -> list[str]:
         values = [cookie.partition("=")[2].strip() for cookie in text.split(";")]
         return [text, *filter(credentials.looks_generated, values)]
     scheme, _, rest = text.strip().partition(" ")
-    return [rest] if scheme.lower() in ("bearer", "basic", "token", "key", "apikey", "api-key") else [text]
+    return [rest] if scheme.lower() in ("bearer", "basic", "bot", "token", "key", "apikey", "api-key") else [text]
 
 
 def _is_suspect(name: str, text: str, place: _Place) -> bool:
@@ -144,19 +147,37 @@ def _is_suspect(name: str, text: str, place: _Place) -> bool:
     if place in (_Place.SECRETS, _Place.SERVER_ENV):
         return not variables.matters_for_reproduction(name)
     if place is _Place.HEADERS:
-        return credentials.suggests_secret(name) or credentials.looks_generated(text)
+        is_generated = credentials.looks_generated(text) and not credentials.is_harmless(name)
+        return is_generated or credentials.suggests_secret(name)
     return credentials.suggests_secret(name)
 
 
 def _is_schema(mapping: Mapping[Any, Any]) -> bool:
     """A JSON schema only describes values, so a property called `password` in it holds none."""
-    kind = mapping.get("type")
-    return (isinstance(kind, str) and kind.lower() in _SCHEMA_TYPES) or "anyOf" in mapping or "$ref" in mapping
+    kind, properties = mapping.get("type"), mapping.get("properties")
+    describes = (
+        (isinstance(kind, str) and kind.lower() in _SCHEMA_TYPES)
+        or "anyOf" in mapping
+        or "$ref" in mapping
+        or (isinstance(properties, Mapping) and all(map(_is_property, properties.values())) and bool(properties))
+    )
+    return describes and not any(
+        isinstance(item, str) and (key == "value" or credentials.names_secrets(str(key)))
+        for key, item in mapping.items()
+    )
 
 
-def _are_variables(env: Mapping[Any, Any]) -> bool:
-    """Tells a process's environment from a simulator's, such as `{"name": "CartPole"}`."""
-    return all(isinstance(key, str) and key.isupper() for key in env)
+def _is_property(value: Any) -> bool:
+    return isinstance(value, Mapping) and any(key in value for key in ("type", "description", "enum", "anyOf", "$ref"))
+
+
+def _place_of_env(env: Mapping[Any, Any], owner: Mapping[Any, Any], outer: _Place) -> _Place:
+    """An `env` is a server's, an experiment's such as `{"SEED": "7"}`, or a simulator's such as `{"name": "Pong"}`."""
+    if "command" in owner or outer is _Place.MCP_SERVERS:
+        return _Place.SERVER_ENV
+    if outer is _Place.ORDINARY and all(isinstance(key, str) and key.isupper() for key in env):
+        return _Place.HEADERS
+    return outer
 
 
 def _place_inside(name: str, outer: _Place) -> _Place:
@@ -164,6 +185,8 @@ def _place_inside(name: str, outer: _Place) -> _Place:
         return _Place.SECRETS
     if _last_word(name) == "headers":
         return _Place.HEADERS
+    if name in ("mcpServers", "mcp_servers"):
+        return _Place.MCP_SERVERS
     return _Place.VARIABLES if name in ("extra_query", "default_query") else outer
 
 
