@@ -8,6 +8,7 @@ keyed with the token, which is not stored, so the database alone reveals only a 
 import hmac
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import quote, quote_plus
 
@@ -52,8 +53,17 @@ def recognise(token: str, stored: Iterable[Any], content: bytes) -> Iterator[tup
                 break
             start = position - length // 2
             if _digest(token, candidate := content[start : start + length]) == digest:
-                yield name, candidate.decode(errors="surrogatepass")
+                yield from ((name, text) for text in _with_unescaped(candidate.decode(errors="surrogatepass")))
                 break
+
+
+def _with_unescaped(spelling: str) -> list[str]:
+    """The recorder parses a tool call's arguments, so it may meet a secret with fewer escapes than were sent."""
+    texts = [spelling]
+    with suppress(ValueError):
+        for _ in range(2):
+            texts.append(json.loads(f'"{texts[-1]}"'))
+    return texts
 
 
 def _spellings(value: str) -> list[bytes]:

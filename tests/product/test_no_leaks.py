@@ -94,6 +94,19 @@ def test_the_sdk_stores_no_secret(project, store_dir, work, monkeypatch, assert_
     assert not is_labelled(project, clean.id, 0)
 
 
+def test_a_variable_that_a_tool_sets_is_masked_in_that_turn(local, monkeypatch, assert_nowhere):
+    secret = made_up()
+
+    def load_dotenv():
+        monkeypatch.setenv("LAB_API_KEY", secret)
+        return {"loaded": secret}
+
+    with local.start_run("a") as run, run.turn([]) as turn:
+        turn.run_tool({"id": "1", "name": "load", "args": {}}, load_dotenv)
+    assert local.read_turn(run.id, 0).tool_results[0].content == {"loaded": "[REDACTED:LAB_API_KEY]"}
+    assert_nowhere([secret], local, local.data_dir)
+
+
 def test_plain_json_stores_no_secret_that_a_later_request_quotes(http, remote, server, assert_nowhere):
     secrets = in_behavior, in_request = made_up(), made_up()
 
@@ -110,6 +123,15 @@ def test_plain_json_stores_no_secret_that_a_later_request_quotes(http, remote, s
     post("runs/run/finish", status="failed", error=f"Gave up on {in_request}")
     assert remote.get_run("run").error == "Gave up on [REDACTED:api_key]"
     assert_nowhere(secrets, remote, server.data_dir, ["run"])
+
+
+def test_plain_json_stores_no_secret_that_it_sees_only_escaped_in_a_call(http, remote, server, assert_nowhere):
+    secret = made_up()
+    call = {"id": "1", "type": "function", "function": {"name": "sign", "arguments": json.dumps({"with": secret})}}
+    http.post("runs", json={"agent": "a", "id": "run", "behavior": {"api_key": secret}}).raise_for_status()
+    turn = {"request": [], "reply": {"tool_calls": [call]}, "tool_results": [{"call": call, "content": "Signed."}]}
+    http.post("runs/run/turns", json=turn).raise_for_status()
+    assert_nowhere([secret], remote, server.data_dir, ["run"])
 
 
 def test_a_command_stores_no_secret(local, work, monkeypatch, assert_nowhere):

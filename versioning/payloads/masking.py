@@ -32,14 +32,19 @@ class Masker:
         self.has_masked = False
         self.known = known or KnownSecrets()
         self._environment = environment
+        self._seen_variables: dict[Any, Any] = {}
         self._harmless_tools: list[bytes] = []
         self.known.add((secrets or {}).items())
         self.refresh()
 
     def refresh(self) -> None:
         """Take in variables that were set since the last call."""
-        if self._environment:
-            self.add_variables(os.environ)
+        # This runs for every value that is stored. Reading `os.environ` itself would decode each variable each time.
+        variables: Mapping[Any, Any] = getattr(os.environ, "_data", os.environ)
+        if self._environment and variables != self._seen_variables:
+            current = dict(variables)
+            self.add_variables({os.fsdecode(name): os.fsdecode(value) for name, value in current.items()})
+            self._seen_variables = current
 
     def add_variables(self, variables: Mapping[str, str]) -> None:
         self.known.add(
@@ -50,6 +55,7 @@ class Masker:
 
     def may_occur_in(self, content: bytes) -> bool:
         """A quick test. If it is false, `mask` would change nothing."""
+        self.refresh()  # A tool may have loaded an `.env` file just now.
         for secret in self.known.longest_first():
             if secret.anchor_bytes in content:
                 return True

@@ -77,6 +77,7 @@ class PayloadWriter:
 
     def masked(self, value: Any, field: str = "value") -> Any:
         """`value` as it would read back."""
+        self.masker.refresh()
         return self.masker.mask(plain(value, field))
 
     def put_map(self, slots: dict[str, Any]) -> StateRef:
