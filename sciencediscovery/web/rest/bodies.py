@@ -113,7 +113,10 @@ def _read_batch(request: Request) -> tuple[bytes, Iterator[Blob]]:
     def blobs() -> Iterator[Blob]:
         kept = 0
         for blob in framing.read_frames(stream):
-            kept += _BYTES_FOR_A_REFERENCE + (blob.ref.size if blob.ref.is_record else 0)
+            kept += _BYTES_FOR_A_REFERENCE
+            if blob.ref.is_record:
+                limits.check(blob.ref.size, limits.RECORD_BYTES, "Bytes in a record")  # Before we wait for it.
+                kept += blob.ref.size
             if kept > _KEPT_BYTES_WHILE_WAITING:
                 chunks.receive_rest()
             yield blob
