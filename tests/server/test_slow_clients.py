@@ -17,6 +17,7 @@ import pytest
 from cas import framing, limits
 from cas.blobs import CHUNK, blob_of
 from cas.references import RECORD
+from tests.server.test_serve import eventually
 from tests.support.harness import SHARED_STORES, Server
 from tests.support.helpers import chat_turn, listing, write_files
 
@@ -112,10 +113,13 @@ def test_stalled_clients_hold_up_nobody_and_keep_no_database_connection(data_dir
                 [(connections,)] = sql.query(count, connection.settings_dict["NAME"])
             assert connections <= 8 + 6 + 1  # The slots, the job worker and this test.
         else:
-            children = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text().split()
-            for child in children:
+            for child in children(server):
                 assert sum(path.endswith("refs.sqlite.lock") for path in open_files(child)) <= 8
         assert "Traceback" not in server.output
+
+
+def children(server):
+    return Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text().split()
 
 
 def open_files(pid):
@@ -171,17 +175,15 @@ def test_a_large_body_waits_on_disk_and_not_in_memory(server, project_name, kind
     record = start_of_record(10 * CHUNK)
     headers, start = {"json": ([], b""), "first line": ([BATCH], b""), "record": ([BATCH], record)}[kind]
     route = f"POST /api/v1/projects/{project_name}/batch/upload"
-    sent = head(route, server.token(project_name), *headers, f"Content-Length: {11 * CHUNK}") + start + b" " * 5 * CHUNK
-    children = Path(f"/proc/{server.process.pid}/task/{server.process.pid}/children").read_text().split()
+    sent = head(route, server.token(project_name), *headers, f"Content-Length: {11 * CHUNK}") + start + b" " * 9 * CHUNK
 
-    def spools():
-        return {path for child in children for path in open_files(child) if path.endswith("(deleted)")}
+    def has_spool():
+        files = [path for child in children(server) for path in open_files(child)]
+        return any(path.endswith("(deleted)") and "wgunicorn" not in path for path in files)  # Not its heartbeat file.
 
-    before, deadline = spools(), time.monotonic() + 60
+    eventually(lambda: not has_spool())
     with begin(server, sent):
-        while not spools() - before:
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
+        eventually(has_spool)
 
 
 @pytest.mark.local_files

@@ -16,7 +16,7 @@ from cas.errors import Invalid
 from versioning.records import jsontext
 
 # A request that waits for its client must keep little in memory, and must not be the large `memory.task`. These are
-# the most that a batch keeps of its first line, and of its records and references, before all of it has arrived.
+# the most that it keeps of a batch's first line, and of JSON, records and references, before all of it has arrived.
 _LINE_BYTES_WHILE_WAITING = 64 * 1024
 _KEPT_BYTES_WHILE_WAITING = limits.SMALL_MEMORY // 4
 _BYTES_FOR_A_REFERENCE = 300
@@ -57,7 +57,7 @@ def whole_body(request: Request) -> bytes:
 
 def _gathered(chunks: Iterable[bytes]) -> bytes:
     """A large body waits on disk until all of it has come, so that a slow client holds no memory."""
-    with SpooledTemporaryFile(limits.SMALL_MEMORY) as file:
+    with SpooledTemporaryFile(_KEPT_BYTES_WHILE_WAITING) as file:
         for chunk in chunks:
             file.write(chunk)
             limits.check(file.tell(), limits.JSON_BODY_BYTES, "Bytes in a JSON body")
