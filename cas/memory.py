@@ -4,12 +4,30 @@ Code that builds values from input estimates their size first, and spends it fro
 work. To bound them together, only one `task` of a process may be large at a time, and the others wait for it.
 """
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from cas import limits
-from cas.errors import TooLarge, Unavailable
+from cas.errors import Invalid, TooLarge, Unavailable
+
+_SETTING = "SCIENCEDISCOVERY_MEMORY_GB"
+_USUAL_GB = 2
+
+
+@cache
+def _gigabytes() -> int:
+    given = os.environ.get(_SETTING, "").strip() or str(_USUAL_GB)
+    if not given.isdecimal() or int(given) < _USUAL_GB:
+        raise Invalid("INVALID_SETTING", f"{_SETTING} must be a whole number of at least {_USUAL_GB}, not {given!r}.")
+    return int(given)
+
+
+def scaled(limit: int) -> int:
+    """A limit that suits a process of 2 GB, raised in step with the memory that this one has been allowed."""
+    return limit * _gigabytes() // _USUAL_GB
 
 
 class _Tasks(threading.local):
@@ -58,11 +76,14 @@ def expect(size: int) -> None:
 
 
 class Budget:
-    """The bytes of memory that some values may take together. `what` names the values in a refusal."""
+    """The bytes of memory that some values may take together. `what` names the values in a refusal.
 
-    def __init__(self, what: str, limit: int = limits.VALUE_MEMORY) -> None:
+    The default is the limit on one value.
+    """
+
+    def __init__(self, what: str, limit: int | None = None) -> None:
         self._what = what
-        self.limit = limit
+        self.limit = limit or scaled(limits.VALUE_MEMORY)
         self.spent = 0
 
     @property
@@ -74,7 +95,7 @@ class Budget:
         if size > self.left:
             message = (
                 f"{self._what} would take more than the limit of {self.limit // limits.MIB:,} MiB of memory. "
-                "Split large data into smaller parts, or keep it in a file."
+                f"Split the data, or set {_SETTING} above {_gigabytes()} for the process that reads it."
             )
             raise TooLarge("LIMIT_EXCEEDED", message, limit=self.limit)
         expect(self.spent + size)

@@ -16,7 +16,7 @@ from cas import limits
 from cas.batching import batches
 from cas.blobs import Blob, ObjectSource
 from cas.errors import Invalid
-from cas.memory import Budget
+from cas.memory import Budget, scaled
 from cas.references import Ref, StateRef
 from sciencediscovery.checkpoints.kinds import LEAF, LangGraphCheckpoint, LangGraphValue, LangGraphWrites, Part, Written
 from versioning import records
@@ -136,7 +136,7 @@ class Decoder:
 
     def _whole(self, part: Written) -> Any:
         """A graph's state may be of any size. The limit is on what nodes that are named many times add to it."""
-        self._budget = Budget("A channel's value", limits.VALUE_MEMORY + self._stored_size)
+        self._budget = Budget("A channel's value", scaled(limits.VALUE_MEMORY) + self._stored_size)
         return list(map(self._value, part)) if isinstance(part, list) else self._value(part)
 
     def _value(self, part: Part) -> Any:

@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,8 +15,8 @@ from django.db import connection
 from cas import limits, memory, objects
 from sciencediscovery.checkpoints.kinds import LEAF
 from tests.support import graphs
-from tests.support.excesses import folders, stored_chain
-from tests.support.harness import Server
+from tests.support.excesses import folders, sparse, stored_chain
+from tests.support.harness import Cli, Server, environment
 from tests.support.helpers import chat_turn, refused, write_files
 from tests.support.oversized import repeated, stand_in
 from versioning import records
@@ -143,12 +145,25 @@ def test_an_enormous_turn_is_refused_to_readers_and_kept_by_all_else(local, tmp_
     assert local.log("big")[0].said == "the answer"
 
 
-def test_python_may_read_with_another_limit(local):
+def test_a_process_that_is_allowed_more_memory_reads_forks_and_exports_more(local, data_dir, tmp_path):
     with local.start_run("analyst", run_id="r") as run:
-        chat_turn(run, [], result=stand_in(run, repeated(local, json.dumps("x" * 200), 100, 100)))
-    with refused("LIMIT_EXCEEDED", "1 MiB"):
-        _ = local.read_turn("r", 0, max_memory=limits.MIB).tool_results
-    assert local.read_turn("r", 0).tool_results[0].content == [["x" * 200] * 100] * 100
+        # Each comma in a node counts as an item, so this is past the limit and yet quick to read.
+        chat_turn(run, [], result=stand_in(run, repeated(local, json.dumps("," * 1_000), 100, 70)))
+    with refused("LIMIT_EXCEEDED", "SCIENCEDISCOVERY_MEMORY_GB above 2"):
+        _ = local.read_turn("r", 0).tool_results
+    program = f"""import sciencediscovery as sd
+project = sd.connect()
+assert project.read_turn("r", 0).tool_results[0].content == [["," * 1_000] * 100] * 70
+assert project.fork("r", 0).messages
+project.export_run("r", {str(tmp_path / "r.json")!r}, format="atif")
+"""
+    subprocess.run([sys.executable, "-c", program], env=environment(data_dir=data_dir, memory_gb=8), check=True)
+
+
+def test_a_transcript_file_may_be_larger_with_more_memory(data_dir, tmp_path):
+    file = sparse(tmp_path / "t.json", limits.TRANSCRIPT_BYTES * 2 + 1)
+    assert "limit of 512 MiB" in Cli(data_dir=data_dir, memory_gb=4)("import", file, status=1).stderr
+    assert "INVALID_SETTING" in Cli(data_dir=data_dir, memory_gb="4G")("import", file, status=1).stderr
 
 
 def test_a_page_shows_what_it_can_of_an_enormous_turn(local, visit):

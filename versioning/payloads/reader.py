@@ -40,7 +40,7 @@ class PayloadReader:
     def __init__(self, source: ObjectSource, budget: Budget | None = None) -> None:
         self._source = source
         self._budget = budget
-        self._limit = budget.limit if budget else limits.VALUE_MEMORY
+        self._limit = budget.limit if budget else None
         self._forget()
 
     @property

@@ -121,7 +121,7 @@ def checked(blob: Blob) -> Blob:
     with memory.task():
         memory.expect(blob.ref.size)
         content = blob.read()
-        if footprint.of_json(content) <= limits.RECORD_MEMORY:
+        if footprint.of_json(content) <= memory.scaled(limits.RECORD_MEMORY):
             return Blob(blob.ref, content, decode(Blob(blob.ref, content)).dependencies)
         try:
             return Blob(blob.ref, content, record_headers.parse(content).dependencies)
@@ -132,7 +132,7 @@ def checked(blob: Blob) -> Blob:
 def make_room(content: bytes) -> None:
     """Call this before parsing a record. Raises if its value would take too much memory."""
     if len(content) > ALWAYS_SMALL and footprint.of_nested_json(content) > limits.SMALL_MEMORY:
-        Budget("A record", limits.RECORD_MEMORY).spend(footprint.of_json(content))
+        Budget("A record", memory.scaled(limits.RECORD_MEMORY)).spend(footprint.of_json(content))
 
 
 def _envelope(ref: Ref, content: bytes) -> dict[str, Any]:
@@ -153,7 +153,8 @@ def _envelope(ref: Ref, content: bytes) -> dict[str, Any]:
 
 def read_many(source: ObjectSource, refs: Sequence[Ref]) -> Iterator[Record]:
     """The records share one budget, since a short list can name a large record many times."""
-    return map(partial(decode_within, Budget("These records", limits.RECORD_MEMORY)), source.fetch(refs))
+    budget = Budget("These records", memory.scaled(limits.RECORD_MEMORY))
+    return map(partial(decode_within, budget), source.fetch(refs))
 
 
 def decode_within(budget: Budget, blob: Blob) -> Record:

@@ -85,7 +85,7 @@ class TreeReader:
 
     def changes(self, old: StateRef, new: StateRef) -> Iterator[Change]:
         """What differs, shallowest first. Equal subtrees are never read. Refuses to list more than fits in memory."""
-        budget = Budget("The differences between two trees", limits.RECORD_MEMORY)
+        budget = Budget("The differences between two trees", memory.scaled(limits.RECORD_MEMORY))
         level = [(b"", old, new)] if old != new else []
         while level:
             limits.check(level[0][0].count(b"/"), limits.TREE_DEPTH, "Depth of a tree")
@@ -142,7 +142,7 @@ class TreeReader:
         return unshared_entries(*(Blob(blob.ref, blob.read()) for blob in self._source.fetch([left, right])))
 
     def _check_expansion(self, tree: StateRef) -> None:
-        paths = Budget("The paths that a tree expands to", limits.RECORD_MEMORY)
+        paths = Budget("The paths that a tree expands to", memory.scaled(limits.RECORD_MEMORY))
         # For each tree at this depth: how many times it occurs, and the lengths of the paths to it, added up.
         level, count, depth = {tree: (1, 0)}, 0, 0
         while level:

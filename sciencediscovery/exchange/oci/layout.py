@@ -14,7 +14,7 @@ from cas import limits
 from cas.blobs import CHUNK
 from cas.errors import Invalid
 from cas.local.layout import MARKERS
-from cas.memory import Budget
+from cas.memory import Budget, scaled
 from cas.references import check_digest
 from versioning.records import footprint
 
@@ -208,7 +208,7 @@ class FileSlice:
 
 
 def parse(content: bytes, kind: type[Document], name: str) -> Document:
-    Budget(f"The JSON of {name}", limits.RECORD_MEMORY).spend(footprint.of_json(content))
+    Budget(f"The JSON of {name}", scaled(limits.RECORD_MEMORY)).spend(footprint.of_json(content))
     try:
         return msgspec.json.decode(content.decode("utf-8-sig"), type=kind)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:

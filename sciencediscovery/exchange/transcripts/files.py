@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from cas import limits
 from cas.blobs import Blob, blob_of, blob_of_file, shown
 from cas.errors import Invalid
-from cas.memory import Budget
+from cas.memory import Budget, scaled
 from cas.references import Ref
 from versioning.payloads.values import plain
 from versioning.records import footprint, jsontext
@@ -27,7 +27,7 @@ _MEDIA_NAME = re.compile(
 
 
 def read_bytes(path: Path) -> bytes:
-    limits.check(path.stat().st_size, limits.TRANSCRIPT_BYTES, f"Bytes in {shown(path)}")
+    Budget(f"The file {shown(path)}", scaled(limits.TRANSCRIPT_BYTES)).spend(path.stat().st_size)
     return path.read_bytes()
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from cas.errors import file_errors
-from cas.memory import Budget
 from sciencediscovery.protocol import every
 from sciencediscovery.protocol import runs as ops
 from sciencediscovery.protocol.backend import ProjectConnection, masker_of
@@ -13,7 +12,6 @@ from sciencediscovery.recording.workspaces import Directory, PathLike
 from sciencediscovery.sdk.harness import harness_build
 from sciencediscovery.sdk.open_run import Observer
 from sciencediscovery.sdk.run import Run
-from versioning.payloads.reader import PayloadReader
 from versioning.runs.turn_reader import PastAttempt, PastState, PastTurn
 
 Sources = Sequence[PathLike] | PathLike | None
@@ -123,13 +121,9 @@ class Runs(ProjectConnection):
         """A summary of each of a run's turns, in order. A fork's log begins with the turns that it inherits."""
         return list(every(self.backend.call, ops.ListTurns(run_id, limit=2_000)))
 
-    def read_turn(self, run_id: str, turn: int, *, max_memory: int | None = None) -> PastTurn:
-        """A committed turn, whose parts are fetched as you use them. A negative `turn` counts from the end.
-
-        `max_memory` replaces the limit on each part with this many bytes for all of them.
-        """
-        payloads = PayloadReader(self.backend, None if max_memory is None else Budget("This turn", max_memory))
-        return PastTurn(self.backend, self.backend.call(ops.GetTurnSummary(run_id, turn)).step, payloads)
+    def read_turn(self, run_id: str, turn: int) -> PastTurn:
+        """A committed turn, whose parts are fetched as you use them. A negative `turn` counts from the end."""
+        return PastTurn(self.backend, self.backend.call(ops.GetTurnSummary(run_id, turn)).step)
 
     def read_attempts(self, run_id: str, turn: int) -> list[PastAttempt]:
         """Every attempt at a turn, committed or not. A failed one has its `error`, and any reply and results."""
