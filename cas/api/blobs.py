@@ -10,7 +10,7 @@ from django.http import HttpResponse, StreamingHttpResponse
 from django.http.response import HttpResponseBase
 from rest_framework.request import Request
 
-from cas import framing, holdings
+from cas import framing, holdings, limits
 from cas.api import schema
 from cas.blobs import CHUNK, Blob
 from cas.errors import Error
@@ -19,7 +19,7 @@ from sciencediscovery.protocol import Role, parse
 from sciencediscovery.protocol.objects import Download, Upload
 from sciencediscovery.web.downloads import as_download, range_headers, resumable
 from sciencediscovery.web.rest.base import Endpoint, json_response
-from sciencediscovery.web.rest.bodies import body_chunks, declared_length, read_body
+from sciencediscovery.web.rest.bodies import body_chunks, declared_length, read_body, received_chunks
 
 logger = logging.getLogger("sciencediscovery")
 
@@ -32,7 +32,10 @@ class BlobView(Endpoint):
         media_type = RECORD if request.META.get("CONTENT_TYPE") == RECORD else BYTES
         make_ref(pool, digest, 0)  # Refuse a bad address before reading the body.
         if (size := declared_length(request)) is not None:
-            return self._store(Blob(make_ref(pool, digest, size, media_type), body_chunks(request)))
+            # A large record is read as the process's one large task, which must not wait for a slow client.
+            is_large_record = media_type == RECORD and limits.SMALL_MEMORY < size <= limits.RECORD_BYTES
+            chunks = received_chunks(request) if is_large_record else body_chunks(request)
+            return self._store(Blob(make_ref(pool, digest, size, media_type), chunks))
         with tempfile.TemporaryFile(dir=settings.DATA_DIR) as spool:  # A reference needs the size.
             size = sum(map(spool.write, body_chunks(request)))
             spool.seek(0)

@@ -101,6 +101,13 @@ def _spooled(chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield from iter(partial(file.read, CHUNK), b"")
 
 
+def received_chunks(request: Request) -> Iterator[bytes]:
+    """Like `body_chunks`, but it returns only when the whole body has arrived."""
+    chunks = _Chunks(request)
+    chunks.receive_rest()
+    return iter(chunks)
+
+
 def _read_batch(request: Request) -> tuple[bytes, Iterator[Blob]]:
     """The frames are read as they arrive, for as long as little of the batch stays in memory."""
     chunks = _Chunks(request)
