@@ -10,7 +10,7 @@ from cas.blobs import Blob
 from cas.errors import Conflict, Invalid
 from cas.models import Project
 from cas.objects import Write
-from cas.references import Ref, StateRef
+from cas.references import StateRef
 from versioning import records
 from versioning.admission import writing
 from versioning.models import Run
@@ -43,14 +43,14 @@ def chosen(project: Project, targets: Sequence[str], *, with_inputs: bool) -> li
     return list(found.values())
 
 
-def install(write: Write, refs: Sequence[Ref], *, rename: bool = True) -> int:
+def install(write: Write, held: Iterable[records.Record], *, rename: bool = True) -> int:
     """Root held `ArtifactVersion` and `AuditRecord` records, and return how many were new. Install their run first.
 
     With `rename`, an artifact whose name is taken comes in as `imported-ID/NAME`. Anything else that would replace
     what the project has is refused.
     """
     entries, added = [], 0
-    for record in records.read_many(write, refs):
+    for record in held:
         if record.kind == "AuditRecord":
             added += _install_audit_record(write, record)
         else:

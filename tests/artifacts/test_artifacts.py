@@ -6,6 +6,7 @@ import uuid
 
 from tests.support.harness import environment
 from tests.support.helpers import flip_byte, object_path, refused, write_files
+from versioning import records
 
 UNSAFE = ["../x", "/x", "a\\b", "C:x", "C:/x", "file:///x", "a//b", "a/./b", "a/", " ", " ../x", "a\nb"]
 
@@ -174,7 +175,7 @@ def test_a_runs_records_install_elsewhere_once_and_deletion_leaves_the_rest(loca
     for expected in (3, 0):
         blobs = sorted(closures.walk(ProjectObjects(orm), refs), key=lambda blob: blob.ref.is_record)
         with writing(other, blobs) as write:
-            assert portable.install(write, refs) == expected
+            assert portable.install(write, records.read_many(write, refs)) == expected
     assert catalog.get_version(other, "f.png").record == figure.record
     assert (catalog.delete_artifact(orm, "data.csv"), audit.delete_session(orm, "s")) == (1, 1)
     assert {node.type for node in local.artifacts.lineage(figure).nodes if node.absent} == {"version", "execution"}

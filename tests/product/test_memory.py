@@ -12,12 +12,12 @@ from pathlib import Path
 import pytest
 from django.db import connection
 
-from cas import limits, memory, objects
+from cas import framing, limits, memory, objects
 from sciencediscovery.checkpoints.kinds import LEAF
 from tests.support import graphs
 from tests.support.excesses import folders, sparse, stored_chain
 from tests.support.harness import Cli, Server, environment
-from tests.support.helpers import chat_turn, refused, write_files
+from tests.support.helpers import chat_turn, cut_off, refused, write_files
 from tests.support.oversized import repeated, stand_in
 from versioning import records
 from versioning.trees.nodes import EMPTY_TREE, Symlink, encode_name, encode_tree
@@ -245,3 +245,37 @@ def test_a_checkpoint_of_repeated_lists_is_refused(local):
     leaf = local.put(content, media_type=f"{LEAF}{kind}", pool="agent-state")
     with refused("LIMIT_EXCEEDED"):
         Decoder(JsonPlusSerializer(), ObjectCache(local.backend)).load_many([repeated(local, leaf, 1_000, 1_000)])
+
+
+@pytest.mark.parametrize("is_batch", [False, True])
+def test_a_stalled_upload_of_a_large_record_holds_up_no_large_request(capped, is_batch):
+    size, digest = 100 * limits.MIB, "sha256:" + "0" * 64
+    if is_batch:
+        request = "POST", "batch/upload", {"Content-Type": framing.MEDIA_TYPE, "Content-Length": 2 * size}
+        start = f"{{}}\nagent-state {digest} {size} {records.RECORD}\n".encode()
+    else:
+        request = "PUT", f"blobs/agent-state/{digest}", {"Content-Type": records.RECORD, "Content-Length": size}
+        start = b""
+
+    def pieces():
+        yield start + b" " * 20 * limits.MIB  # More than the sockets buffer, so the server has begun to read it.
+        assert other.post("runs", json={"agent": "a", "behavior": [{}] * 200_000}).status_code == 200
+
+    with capped.http("stalled") as http, capped.http("other") as other:
+        assert "UPLOAD_INCOMPLETE" in cut_off(http, *request, pieces())
+
+
+def test_an_import_reads_nothing_under_the_lock_and_has_no_limit_on_turns(local, work, tmp_path, monkeypatch):
+    with local.start_run("analyst", run_id="r", workspace=work) as run:
+        for _ in range(12):
+            chat_turn(run, [])
+        with run.turn([]) as turn:
+            turn.execute("echo 1 > f.txt")
+            turn.declare_artifact("f.txt")
+    local.evaluate("r", "reward", 1)
+    local.export_run("r", tmp_path / "r.tar")
+    local.delete_run("r")
+    monkeypatch.setattr(objects.Write, "fetch", lambda *_: pytest.fail("A record was read under the lock."))
+    monkeypatch.setattr(limits, "RECORD_MEMORY", 60_000)  # The steps together take more.
+    local.import_path(tmp_path / "r.tar")
+    assert (len(local.log("r")), len(local.evaluations("r"))) == (13, 1)

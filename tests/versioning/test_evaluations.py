@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.helpers import chat_turn, refused, stored_files
+from versioning import records
 
 
 def recorded(project, turns=2, **options):
@@ -99,10 +100,11 @@ def test_installed_records_keep_their_digests_and_their_place_in_time(local, orm
     exported = [local.evaluate(run, "a", score).record for score in (1, 2)]
     evaluations.evaluations_of(orm).delete()
     local.evaluate(run, "a", 3)
+    read = list(records.read_many(local.backend, exported))
     with writing(orm) as write:
-        assert [evaluations.install(write, queries.get_run(orm, run), exported) for _ in range(2)] == [2, 0]
+        assert [evaluations.install(write, queries.get_run(orm, run), read) for _ in range(2)] == [2, 0]
         with refused("INVALID_RECORD"):
-            evaluations.install(write, queries.get_run(orm, other), exported)
+            evaluations.install(write, queries.get_run(orm, other), read)
     assert [one.record for one in local.evaluations(run)[1:]] == exported
     assert scores(local.evaluations(run, latest=True)) == [(None, "a", 3, True)]
 

@@ -67,10 +67,10 @@ def evaluate(
         return _earlier_equal(judged, record) or _add(write, judged, record)
 
 
-def install(write: Write, run: Run, refs: Iterable[StateRef]) -> int:
+def install(write: Write, run: Run, exported: Iterable[records.Record]) -> int:
     """Root and index the exported records of a run's evaluations. Returns how many were new to it."""
     added = 0
-    for record in records.read_many(write, list(refs)):
+    for record in exported:
         value = record.as_kind(EvaluationRecord)
         if value.trajectory_id != run.name or (value.turn is not None and value.turn >= run.turns):
             raise Invalid("INVALID_RECORD", f"Evaluation {record.ref.digest} is not of run {run.name} or its turns.")

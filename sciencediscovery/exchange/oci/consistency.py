@@ -59,7 +59,8 @@ def _check_steps(source: ObjectSource, entry: RunContents, known: KnownRun | Non
         raise Invalid("INVALID_EXPORT", f"The start that the export gives for run {entry.id} is another run's.")
     skipped, turns = known or (0, initial.turn)
     head = [initial.predecessor, *entry.steps[:skipped]][-1]
-    for record in records.read_many(source, entry.steps[skipped:]):
+    # The steps share no budget, because a run may have any number. Each is let go, and a repeated one is refused.
+    for record in map(records.decode, source.fetch(entry.steps[skipped:])):
         step = record.as_kind(kinds.TrajectoryStep)
         if step.trajectory_id != entry.id or step.parent != head:
             message = f"Step {record.ref.digest} does not follow the one before it in run {entry.id}."

@@ -1,5 +1,6 @@
 """The store's part of an export and an import: listing the roots of runs, and creating runs from such a list."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from django.db.models import F
@@ -11,7 +12,7 @@ from cas.objects import ProjectObjects, Write, project_lock
 from cas.references import StateRef
 from sciencediscovery.exchange.oci import consistency
 from sciencediscovery.protocol.exchange import Contents, Outcome, RunContents
-from versioning import refnames, refs
+from versioning import records, refnames, refs
 from versioning.admission import writing
 from versioning.cached_objects import CachedObjects
 from versioning.models import RefEntry, Run, Turn
@@ -63,17 +64,23 @@ def install(project: Project, contents: Contents) -> dict[str, Outcome]:
     known = {name: consistency.KnownRun(steps, run.turns) for name, (run, steps) in existing.items() if run}
     attempts = consistency.check(ProjectObjects(project), contents, known)
     plans = [_plan(project, entry, *existing[entry.id], attempts[entry.id]) for entry in contents.runs]
+    scores = _read_once(project, (ref for entry in contents.runs for ref in entry.evaluations))
+    catalog = _read_once(project, (ref for entry in contents.runs for ref in entry.catalog))
     with writing(project) as write:
         outcomes = {plan.entry.id: _install(write, plan) for plan in plans}
         for entry in contents.runs:
             run = queries.get_run(project, entry.id)
-            evaluations.install(write, run, entry.evaluations)
+            evaluations.install(write, run, [scores[ref] for ref in dict.fromkeys(entry.evaluations)])
             if outcomes[entry.id] != "unchanged":
                 rebuilding.link_forks(run)
             _link_parent(project, run, entry.parent)
         # For all runs at once, because a run's artifacts may have its subagents' artifacts as inputs.
-        portable.install(write, list(dict.fromkeys(ref for entry in contents.runs for ref in entry.catalog)))
+        portable.install(write, catalog.values())
         return outcomes
+
+
+def _read_once(project: Project, listed: Iterable[StateRef]) -> dict[StateRef, records.Record]:
+    return {record.ref: record for record in records.read_many(ProjectObjects(project), list(dict.fromkeys(listed)))}
 
 
 @dataclass
