@@ -1,39 +1,15 @@
 """Reading many records of a project with few queries."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
-
-import msgspec
 
 from cas import limits
 from cas.blobs import CHUNK, Blob
 from cas.errors import Damaged
 from cas.models import Project
 from cas.objects import ProjectObjects, current_store
-from cas.record_headers import RecordHeader
-from cas.references import Ref, as_state_ref
+from cas.references import Ref
 from versioning import records
 from versioning.records import footprint
-
-
-class _Envelope(RecordHeader):
-    value: Any = None
-
-
-_parse = msgspec.json.Decoder(_Envelope).decode
-
-
-def _as_record(blob: Blob) -> records.Record:
-    """Quicker than `records.decode`, because it skips the checks that the record passed when it was admitted."""
-    content = blob.read()
-    records.make_room(content)
-    try:
-        found = _parse(content)
-    except msgspec.DecodeError:  # Adoption admits even invalid records. The full check says what is wrong.
-        return records.decode(Blob(blob.ref, content))
-    return records.Record(
-        ref=as_state_ref(blob.ref), content=content, dependencies=found.dependencies, kind=found.kind, value=found.value
-    )
 
 
 class CachedObjects:
@@ -52,7 +28,7 @@ class CachedObjects:
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         for ref in refs:
             if ref.is_record and ref.size <= CHUNK and ref not in self._records:
-                self._keep(_as_record(self._open(ref)))
+                self._keep(records.decode_stored(self._open(ref)))
             yield self._records.get(ref) or self._open(ref)
 
     def _keep(self, record: records.Record) -> None:

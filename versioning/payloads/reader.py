@@ -105,7 +105,7 @@ class PayloadReader:
                 if ref.is_record:
                     size = footprint.of_nested_json(content)
                     self._fetched.spend(size - ref.size)
-                    kept = records.decode(kept)
+                    kept = records.decode_stored(kept)
                 else:
                     size = footprint.of_text(content) if ref.media_type == TEXT else footprint.of_json(content)
                 self._blobs[ref], self._sizes[ref] = kept, size + _OVERHEAD

@@ -109,6 +109,28 @@ def decode(blob: Blob) -> Record:
     return Record(ref=ref, content=content, dependencies=dependencies, kind=kind, value=value)
 
 
+class _Stored(record_headers.RecordHeader):
+    value: Any = None
+
+
+_parse_stored = msgspec.json.Decoder(_Stored).decode
+
+
+def decode_stored(blob: Blob) -> Record:
+    """Quicker than `decode`, because it skips the checks that the record passed when it was admitted."""
+    if isinstance(blob, Record):
+        return blob
+    content = blob.read()
+    make_room(content)
+    try:
+        found = _parse_stored(content)
+    except (msgspec.DecodeError, RecursionError):  # Adoption admits even invalid records. `decode` says what is wrong.
+        return decode(Blob(blob.ref, content))
+    return Record(
+        ref=as_state_ref(blob.ref), content=content, dependencies=found.dependencies, kind=found.kind, value=found.value
+    )
+
+
 def checked(blob: Blob) -> Blob:
     """Check a stored record, for a caller that needs only its bytes and its dependencies.
 
