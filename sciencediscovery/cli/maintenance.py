@@ -52,7 +52,10 @@ def verify(
     if found.faults > len(found.damaged) and opened is project:
         ending += ". `sciencediscovery damage` lists them all"
     if found.faults and opened is not project:
-        ending += ". No report was filed in this copy. To mend a backup, delete those files and back up again"
+        ending += (
+            ". No report was filed in this copy. To mend a backup, delete those objects' files from its "
+            "versioning/POOL/blobs/sha256/, and back up again"
+        )
     report(found, _explain(found.damaged) + f"Checked {found.checked:,} objects: {ending}.", as_json=as_json)
     sys.exit(1 if found.faults else 0)
 

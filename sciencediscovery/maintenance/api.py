@@ -7,6 +7,7 @@ from cas.models import Job
 from cas.objects import no_project
 from cas.references import BYTES, RECORD, make_ref
 from sciencediscovery.maintenance import deletion, impact, job_runner, last_verify, scope, usage
+from sciencediscovery.maintenance.verify.database_checks import refuse_known_damage
 from sciencediscovery.protocol import Page, from_row
 from sciencediscovery.protocol import maintenance as ops
 from sciencediscovery.web import paging
@@ -66,6 +67,7 @@ def cancel_job(op: ops.CancelJob, caller: Caller) -> ops.JobInfo:
 
 @handles
 def list_damage(op: ops.ListDamage, caller: Caller) -> Page[ops.Damage]:
+    refuse_known_damage()  # An empty list would say that no damage is known.
     visible = scope.of(caller)
     reports = damage.reports(visible) if op.closed else damage.unresolved(visible)
     found = paging.by_cursor(reports, "id", op.cursor, op.limit)

@@ -15,6 +15,7 @@ from sciencediscovery.maintenance import last_verify
 from sciencediscovery.maintenance import scope as scopes
 from sciencediscovery.maintenance.last_verify import LastVerify
 from sciencediscovery.maintenance.scope import Scope
+from sciencediscovery.maintenance.verify.database_checks import is_known_damaged
 from sciencediscovery.protocol.maintenance import PoolSize, ProjectSize, Storage
 from versioning.models import Turn
 from versioning.trees.nodes import Directory, File
@@ -23,13 +24,14 @@ from versioning.trees.reader import TreeReader
 
 class Health(NamedTuple):
     damaged: int
+    is_database_damaged: bool
     last_verify: LastVerify | None
     active_jobs: int
 
 
 def health(scope: Scope) -> Health:
     active_jobs = scopes.jobs(scope).filter(status__in=ACTIVE).count()
-    return Health(damage.unresolved(scope).count(), last_verify.of(scope), active_jobs)
+    return Health(damage.unresolved(scope).count(), is_known_damaged(), last_verify.of(scope), active_jobs)
 
 
 def pools(scope: Scope = None) -> list[PoolSize]:

@@ -117,6 +117,20 @@ def test_nothing_is_collected_until_a_damaged_database_passes_a_verify(store):
     assert project.gc(ignore_leases=True).objects
 
 
+def test_a_verify_of_a_project_finds_the_damage_and_nothing_then_says_that_none_is_known(store):
+    from tests.support.browsing import logged_in, text_of
+
+    lose_an_index_write(store)
+    project = sd.connect(store)
+    for call in (project.verify, project.corruption_reports):
+        with refused("DATABASE_DAMAGED", "restore a backup"):
+            call()
+    with project.backend.store.connected():
+        browser = logged_in("maintainer")
+        assert "Known damageThe database" in text_of(browser.get("/admin/").text)
+        assert "restore a backup" in browser.get("/admin/maintenance/damage/").text
+
+
 def test_a_damaged_database_is_not_migrated(store):
     query(store, "DELETE FROM django_migrations WHERE app = 'search'")
     HARMS["lost row"](store)

@@ -18,6 +18,7 @@ from cas.models import CorruptionReport
 from cas.references import make_ref
 from sciencediscovery.maintenance import impact
 from sciencediscovery.maintenance.admin.section import MaintenanceAdmin, scope_of
+from sciencediscovery.maintenance.verify.database_checks import refuse_known_damage
 from sciencediscovery.protocol import Role
 from sciencediscovery.protocol import maintenance as ops
 from sciencediscovery.web.columns import time_column
@@ -74,6 +75,7 @@ class CorruptionReportAdmin(MaintenanceAdmin[CorruptionReport]):
         return damage.reports(scope_of(request))
 
     def changelist_view(self, request: HttpRequest, extra_context: dict[str, Any] | None = None) -> HttpResponse:
+        refuse_known_damage()  # An empty list would say that no damage is known.
         response = super().changelist_view(request, {"faults_of_bytes": damage.FAULTS_OF_BYTES})
         assert isinstance(response, TemplateResponse)
         assert response.context_data

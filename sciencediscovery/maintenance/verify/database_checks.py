@@ -21,13 +21,17 @@ def check_database(progress: Progress, *, quick: bool) -> None:
     progress.advance()  # Raises if the check was stopped before its end.
 
 
-def refuse_known_damage() -> None:
-    """Raise `DATABASE_DAMAGED` if a verify has found that, and no full verify of the store has passed since."""
+def is_known_damaged() -> bool:
+    """Whether a verify has found the database damaged, and no full verify of the store has passed since."""
     found_damage = Q(error_code="DATABASE_DAMAGED")
     passed = Q(status=Job.Status.SUCCEEDED, project=None, options={})
     verdicts = Job.objects.filter(found_damage | passed, kind=Job.Kind.VERIFY).order_by("pk")
-    if verdicts.values_list("error_code", flat=True).last():
-        raise database_damaged("the last verify found that")
+    return bool(verdicts.values_list("error_code", flat=True).last())
+
+
+def refuse_known_damage() -> None:
+    if is_known_damaged():
+        raise database_damaged("a verify has found that")
 
 
 def _check_postgres(progress: Progress) -> None:

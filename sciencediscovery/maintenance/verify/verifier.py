@@ -74,6 +74,7 @@ class Verifier:
         return self._close_healed(damage.unresolved())
 
     def project(self, project: Project) -> QuerySet[CorruptionReport]:
+        check_database(self._progress, quick=self._quick)
         self._scan(Holding.objects.filter(project=project), partial(self._holdings, project))
         return self._close_healed(damage.unresolved(Project.objects.filter(pk=project.pk)))
 
