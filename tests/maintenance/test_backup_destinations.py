@@ -98,6 +98,7 @@ def test_a_backup_of_the_first_release_is_updated_and_protected(old_backup, tmp_
     with refused("BACKUP_IS_NEWER", "turns of run main"):
         back_up(behind, old_backup)
     record(sd.connect(ahead), "new")
+    Cli(data_dir=old_backup)("user", "create", "visitor", "--admin")  # As `serve` does, for a look at the backup.
     back_up(ahead, old_backup)
     assert sd.connect(old_backup).get_run("new").turns == 1
 

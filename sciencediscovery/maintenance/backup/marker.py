@@ -15,8 +15,8 @@ LOCK = "backup.lock"  # A running backup holds its `flock`.
 class Marker(msgspec.Struct):
     # The database's `work_counter`. If it is ever past this, someone has used the backup as a store.
     reached: float = 0
-    # The id of the last entry in the operators' log. Later entries come from serving the backup.
-    logged: int = 2**63 - 1
+    # The id of the last entry in the operators' log, or 0 if unknown. Later entries come from serving the backup.
+    logged: int = 0
     # The objects, as POOL/HASH, that the store had with no row: those of `cas.bare`, and those that await adoption.
     without_rows: set[str] = set()
 
