@@ -78,17 +78,21 @@ class Staged:
         self.relied_on: dict[Ref, None] = {}
         self.has_begun = False  # Whether the transaction has.
         self._readable = {blob.ref for blob in blobs}
+        # A commit goes on to read most of these, so the first query asks about all of them.
+        self._ask_with_first = [ref for blob in blobs for ref in blob.dependencies if ref.is_record]
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         self.rely_on(refs)
-        if unknown := [ref for ref in refs if ref not in self._readable]:
-            self._readable.update(_require(self.project, unknown))
         return self.read(refs)
 
     def rely_on(self, refs: Sequence[Ref]) -> None:
-        """Make the write fail unless the project holds `refs`, for a caller that has their content from elsewhere."""
+        """Refuse the write unless each of `refs` is new or is held by the project, now and in the transaction."""
         self.first_read = self.first_read or refs
         self.relied_on.update(dict.fromkeys(refs))
+        if not self._readable.issuperset(refs):
+            unknown = [ref for ref in dict.fromkeys([*self._ask_with_first, *refs]) if ref not in self._readable]
+            self._readable.update(_require(self.project, unknown))
+            self._ask_with_first = []
 
     def read(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         """Without asking whether the project holds them."""
@@ -137,7 +141,7 @@ class Write:
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
         self._require(refs)
-        self._staged.rely_on(refs)
+        self._staged.first_read = self._staged.first_read or refs
         return self._staged.read(refs)
 
     def refuse_quarantined(self) -> None:
@@ -221,7 +225,7 @@ def stage(project: Project, blobs: Iterable[Blob] = ()) -> Iterator[Staged]:
             try:
                 yield staged
             except (Conflict, Damaged, Invalid, TooLarge):
-                # Another refusal must not hide what the client has to send, nor describe another project's object.
+                # Another refusal must not hide what the client has to send, nor call a collected object damaged.
                 if not staged.has_begun:
                     staged.check_held()
                 raise

@@ -18,8 +18,9 @@ def step(local):
 
 
 def assert_not_held(project, step):
-    with refused("MISSING_DEPENDENCY", step.digest):
+    with refused("MISSING_DEPENDENCY", step.digest) as caught:
         project.backend.call(CommitStep("r", 0, step))
+    assert len(caught.value.facts["missing"]) == 1  # Nothing that the record depends on is revealed.
 
 
 @pytest.mark.local_files

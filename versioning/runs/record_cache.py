@@ -27,7 +27,7 @@ class CachedRecords:
         self._budget = Budget("The records of a turn")
 
     def fetch(self, refs: Sequence[Ref]) -> Iterator[Blob]:
-        self._staged.rely_on(refs)
+        self._staged.rely_on(refs)  # Before the cache is asked, since it also has other projects' records.
         return (_parsed.get(ref) or self._read(ref) for ref in refs)
 
     def _read(self, ref: Ref) -> Blob:
