@@ -2,12 +2,13 @@
 
 import secrets
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from typing import Any
 
-from django.db import DatabaseError
+from django.db import DatabaseError, transaction
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Coalesce, Now
 from django.utils import timezone
@@ -69,6 +70,8 @@ def claim(among: QuerySet[Job]) -> Job | None:
     """Take the oldest job that is queued, or whose worker's heartbeat has stopped."""
     is_free = Q(status=Status.QUEUED) | Q(status=Status.RUNNING, heartbeat_at__lt=Now() - HEARTBEAT_TIMEOUT)
     for job in among.filter(is_free).select_related("project").order_by("pk")[:10]:
+        if job.status == Status.RUNNING:
+            _wait_for_late_heartbeat()
         unchanged = Job.objects.filter(is_free, pk=job.pk, attempts=job.attempts)
         if job.status == Status.RUNNING and job.attempts >= MOST_ATTEMPTS:
             message = f"Its worker died on attempt {job.attempts}. The server's log may say why."
@@ -82,6 +85,13 @@ def claim(among: QuerySet[Job]) -> Job | None:
             job.refresh_from_db()
             return job
     return None
+
+
+def _wait_for_late_heartbeat() -> None:
+    """On SQLite, a long write such as a rewrite of the database holds up the heartbeats of workers that are alive."""
+    with transaction.atomic():  # It begins once that write has ended.
+        pass
+    time.sleep(2 * HEARTBEAT_SECONDS)
 
 
 class Progress:

@@ -43,10 +43,28 @@ def test_a_silent_worker_is_replaced_and_the_job_goes_on_from_its_cursor(local, 
     assert local.get_job(number) == job
 
 
-def test_a_job_that_keeps_killing_its_worker_fails(local, orm):
+def test_a_worker_whose_heartbeat_only_waited_for_a_long_write_keeps_its_job(local, orm, monkeypatch):
     from cas import jobs
     from cas.models import Job
 
+    def wait_for_the_beat(_seconds):
+        with first.beating(lambda *_progress: has_beaten.set()):
+            assert has_beaten.wait(60)
+
+    number, has_beaten = local.start_gc().id, threading.Event()
+    first = jobs.ClaimedJob(jobs.claim(Job.objects.all()), threading.Event())
+    Job.objects.update(heartbeat_at=LONG_AGO)  # As a long rewrite of the database leaves it.
+    with monkeypatch.context() as patch:
+        patch.setattr(time, "sleep", wait_for_the_beat)
+        assert jobs.claim(Job.objects.all()) is None
+    assert local.get_job(number).attempts == 1
+
+
+def test_a_job_that_keeps_killing_its_worker_fails(local, orm, monkeypatch):
+    from cas import jobs
+    from cas.models import Job
+
+    monkeypatch.setattr(jobs, "HEARTBEAT_SECONDS", 0)
     number = local.start_gc().id
     while jobs.claim(Job.objects.all()):
         Job.objects.update(heartbeat_at=LONG_AGO)
