@@ -10,7 +10,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from cas.blobs import Blob
 from cas.db import sql
 from cas.errors import Conflict, Invalid, NotFound
-from cas.models import Holding, Object, Pin, Project
+from cas.models import Holding, Object, OperatorLogEntry, Pin, Project
 from cas.references import BYTES, RECORD, Ref, check_digest, check_pool, make_ref
 
 LEASE_SECONDS = 24 * 3600
@@ -67,15 +67,23 @@ def missing(project: Project, refs: Sequence[Ref]) -> list[Ref]:
     """Those of `refs` that must be sent. The rest get a fresh lease, since the caller is about to cite them."""
     found = held(project, refs)
     until = int(time.time()) + LEASE_SECONDS
-    # Only leases that are half over are renewed. Skipping locked rows avoids deadlock, and loses nothing:
-    # they are being renewed or collected already.
+    # Only leases that are half over, or that a deletion may have ended, are renewed.
+    due = max(until - LEASE_SECONDS // 2, _time_of_last_deletion() + LEASE_SECONDS)
+    # Skipping locked rows avoids deadlock, and loses nothing: they are being renewed or collected already.
     # SQL, because the ORM refuses to lock rows outside a transaction, even within one statement.
-    half_over = "SELECT id FROM cas_holding WHERE leased_until < %s AND id IN ({})"
+    to_renew = "SELECT id FROM cas_holding WHERE leased_until <= %s AND id IN ({})"
     if connection.features.has_select_for_update:
-        half_over += " FOR UPDATE SKIP LOCKED"
-    renew = f"UPDATE cas_holding SET leased_until = %s WHERE id IN ({half_over})"
-    sql.query_in(renew, list(found.values()), until, until - LEASE_SECONDS // 2)
+        to_renew += " FOR UPDATE SKIP LOCKED"
+    renew = f"UPDATE cas_holding SET leased_until = %s WHERE id IN ({to_renew})"
+    sql.query_in(renew, list(found.values()), until, due)
     return [ref for ref in refs if ref not in found]
+
+
+def _time_of_last_deletion() -> int:
+    """In any project, so that the search through the log ends soon."""
+    deletions = OperatorLogEntry.objects.filter(action__startswith="delete ")
+    moment = deletions.values_list("created_at", flat=True).last()
+    return int(moment.timestamp()) if moment else 0
 
 
 def admit(project: Project, blobs: Sequence[Blob]) -> dict[Ref, int]:

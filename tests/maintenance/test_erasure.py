@@ -2,15 +2,17 @@
 
 import sqlite3
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from cas.blobs import blob_of
 from sciencediscovery.langgraph import Checkpointer
-from sciencediscovery.protocol.objects import Upload
+from sciencediscovery.protocol.objects import FindMissing, Upload
 from tests.released.story import THREAD, graph
 from tests.support.harness import Server
 from tests.support.helpers import chat_turn, flip_byte, object_path, refused, stored_files, write_files
@@ -73,6 +75,15 @@ def test_what_is_sent_again_after_a_deletion_is_leased_anew(local, orm, work):
     )
     assert local.gc().leased == 1
     assert local.has(again.ref)
+
+
+def test_what_a_client_is_told_exists_after_a_deletion_is_leased_anew(local, work, monkeypatch):
+    local.delete_run(record(local, work, SECRET))
+    shared, later = blob_of(f"{SECRET} in a file".encode(), "data").ref, time.time() + 5
+    monkeypatch.setattr("cas.holdings.time", SimpleNamespace(time=lambda: later))
+    assert local.backend.call(FindMissing([shared])).missing == []
+    assert local.gc().leased == 1
+    assert local.has(shared)
 
 
 @pytest.mark.parametrize("is_quarantined", [False, True])
