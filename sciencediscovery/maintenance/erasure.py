@@ -66,14 +66,14 @@ def _has_unerased_deletion() -> bool:
 def _rewrite(*, is_scheduled: bool) -> str | None:
     """Returns what prevented it, if anything."""
     [(size,)] = sql.query(_BYTES_IN_USE)
+    if is_scheduled and size > LARGEST_SCHEDULED_REWRITE:
+        return "it is too large to rewrite on a schedule, since writers must wait. Run `gc` at a quiet time"
     no_room = f"rewriting it needs {size:,} free bytes, on its disk and in the temporary folder. Then run `gc` again"
     if not space.has_room_for(size):
         return no_room
     try:
         with store_errors():
             fulltext.compact()
-            if is_scheduled and size > LARGEST_SCHEDULED_REWRITE:
-                return "it is too large to rewrite on a schedule, since writers must wait. Run `gc` at a quiet time"
             _empty_log(wait_ms=0)
             sql.query("VACUUM")
     except NoSpace:

@@ -132,7 +132,9 @@ def test_collection_says_when_text_may_remain_and_erases_it_later(local, orm, da
     monkeypatch.setattr(erasure, "LARGEST_SCHEDULED_REWRITE", 0)
     local.delete_run(record(local, work, SECRET))
     job_runner.schedule_collection(timedelta(0))
-    assert "too large" in local.wait_for_job(local.jobs()[0].id).result["kept"][0]
+    with monkeypatch.context() as patch:
+        patch.setattr(erasure.fulltext, "compact", lambda: pytest.fail("Writers would wait for the index's rewrite."))
+        assert "too large" in local.wait_for_job(local.jobs()[0].id).result["kept"][0]
     with closing(sqlite3.connect(data_dir / "versioning/refs.sqlite")) as reader:
         reader.execute("BEGIN")
         reader.execute("SELECT * FROM cas_project").fetchall()
