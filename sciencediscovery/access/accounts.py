@@ -122,6 +122,9 @@ def set_rights(
 ) -> list[Token]:
     """Change only the rights that are given. Returns the tokens that this revokes."""
     with changing_access(by):
+        # Two admins who disabled each other at the same moment would otherwise leave the store without one.
+        if by.user and not User.objects.filter(pk=by.user.pk, is_superuser=True, is_active=True).exists():
+            raise Forbidden("ROLE_REQUIRED", "You are no longer an admin.")
         user, operate = get_user(name), Permission.objects.get(codename="operate")
         before = {
             "admin": user.is_superuser,

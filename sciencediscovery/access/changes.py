@@ -22,6 +22,7 @@ class Actor:
 
     A browser may send one form several times. Each of those requests has the same `key`, so that only the first
     changes anything, and the same `seed`, so that each can show the new token or password. The seed is never stored.
+    Without one, a new secret is drawn at random.
     """
 
     user: User | None = None

@@ -21,7 +21,7 @@ class Membership(models.Model):
 
 
 class Token(models.Model):
-    """Only a SHA-256 of the secret is stored. The secret is 256 random bits, so it needs no slow, salted hash."""
+    """Only a SHA-256 of the secret is stored. It comes from 256 random bits, so it needs no slow, salted hash."""
 
     prefix = models.CharField(max_length=12, unique=True, editable=False, help_text="How the token begins.")
     secret_hash = models.CharField(max_length=64, unique=True, editable=False)

@@ -10,6 +10,7 @@ from django.test import Client
 
 from tests.support.browsing import logged_in, text_of
 from tests.support.forms import fields_of, link, secret_in
+from tests.support.helpers import refused
 
 TOKENS, MEMBERS, USERS = "/admin/access/tokens/", "/admin/access/members/", "/admin/users/"
 SENT_BEFORE = "sent before, so nothing more was changed"
@@ -53,6 +54,44 @@ def test_only_the_same_form_from_the_same_person_counts_as_a_repeat(visit):
     assert len({secret_in(client.post(f"{TOKENS}add/", fields)) for client, fields in sendings}) == len(sendings)
 
 
+@pytest.mark.parametrize(("form_id", "is_derived"), [(None, True), ("1", False), ("0" * 128, False)])
+def test_a_secret_is_derived_only_from_a_form_id_that_the_server_drew(visit, form_id, is_derived):
+    from cas.models import OperatorLogEntry
+    from sciencediscovery.access.models import Token
+
+    form = fields_of(visit(TOKENS), project="default", role="reader")
+    form["form_id"] = form_id or form["form_id"]
+    first = secret_in(visit.client.post(f"{TOKENS}add/", form))
+    assert SENT_BEFORE in visit.client.post(f"{TOKENS}add/", form, follow=True).text
+    for model in (Token, OperatorLogEntry):  # As in a backup from before, whose holder sends the same form.
+        model.objects.all().delete()
+    assert (secret_in(visit.client.post(f"{TOKENS}add/", form)) == first) == is_derived
+
+
+def test_another_login_of_the_same_person_is_not_shown_the_secret(visit, accounts):
+    accounts.create_user("root", admin=True)
+    laptop, desktop = Client(headers={"host": "localhost"}), Client(headers={"host": "localhost"})
+    for client in (laptop, desktop):
+        client.force_login(accounts.get_user("root"))
+    for page, values in ((USERS, {"username": "chemist"}), (TOKENS, {"project": "default", "role": "reader"})):
+        form = fields_of(visit(page, client=laptop), **values)
+        secret = secret_in(laptop.post(f"{page}add/", form))
+        again = desktop.post(f"{page}add/", form, follow=True).text
+        assert SENT_BEFORE in again and secret not in again
+
+
+@pytest.mark.parametrize("change", [{"active": False}, {"admin": False}])
+def test_two_admins_cannot_take_each_others_rights_at_once(accounts, change):
+    from sciencediscovery.access.changes import Actor
+
+    for name in ("first", "second"):
+        accounts.create_user(name, admin=True)
+    first, second = Actor(accounts.get_user("first")), Actor(accounts.get_user("second"))
+    accounts.set_rights("second", **change, by=first)
+    with refused("ROLE_REQUIRED"):
+        accounts.set_rights("first", **change, by=second)
+
+
 def test_no_table_holds_a_secret_or_the_form_id_that_it_comes_from(visit, accounts):
     from django.db import connection
 
@@ -61,7 +100,7 @@ def test_no_table_holds_a_secret_or_the_form_id_that_it_comes_from(visit, accoun
     hidden = []
     for page, values in ((USERS, {"username": "chemist"}), (TOKENS, {"project": "default", "role": "reader"})):
         form = fields_of(visit(page), **values)
-        hidden += [form["form_id"], *(secret_in(visit.client.post(f"{page}add/", form))[-20:] for _ in range(2))]
+        hidden += [form["form_id"][:64], *(secret_in(visit.client.post(f"{page}add/", form))[-20:] for _ in range(2))]
     tables = connection.introspection.table_names()
     kept = f"{[sql.query(f'SELECT * FROM {table}') for table in tables]} {dict(visit.client.session)}"
     assert "chemist" in kept and not [text for text in hidden if text in kept + str(visit.client.cookies)]

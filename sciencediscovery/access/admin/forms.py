@@ -16,7 +16,7 @@ from cas.references import sha256
 from sciencediscovery.access.changes import Actor
 from sciencediscovery.access.models import Token
 from sciencediscovery.web.pages import links
-from sciencediscovery.web.pages.confirmation import OnceForm, sent_values, show_secret
+from sciencediscovery.web.pages.confirmation import OnceForm, is_our_form_id, sent_values, show_secret
 from sciencediscovery.web.pages.model_admin import BrowserAdmin, BrowserForm, Row
 from sciencediscovery.web.pages.routing import user_of
 
@@ -25,12 +25,18 @@ SECRET_REPEATED_FOR = timedelta(minutes=2)
 
 
 def actor_of(request: HttpRequest) -> Actor:
-    """The seed needs both the store's key and the form's random id, and only the browser has the id."""
+    """The seed needs the store's key, the session and the form's random id, which only the browser has.
+
+    An id that the sender chose could be guessed by whoever has a backup, so it gives no seed.
+    """
     user = user_of(request)
     if not (values := sent_values(request.POST)):
         return Actor(user)
     sent = f"{user.pk} {request.path} {values}"
-    return Actor(user, key=sha256(sent), seed=salted_hmac("access form", sent, algorithm="sha512").digest())
+    if not is_our_form_id(request.POST["form_id"]):
+        return Actor(user, key=sha256(sent))
+    seed = salted_hmac("access form", f"{request.session.session_key} {sent}", algorithm="sha512").digest()
+    return Actor(user, key=sha256(sent), seed=seed)
 
 
 class AccessForm(OnceForm, BrowserForm):

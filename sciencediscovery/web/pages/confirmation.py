@@ -6,16 +6,30 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
+from django.utils.crypto import constant_time_compare, salted_hmac
 
 from cas.references import sha256
 from sciencediscovery.web.caller import Caller
 from sciencediscovery.web.pages.routing import caller_of, show
 
 
+def new_form_id() -> str:
+    return _signed(secrets.token_hex(32))
+
+
+def is_our_form_id(form_id: str) -> bool:
+    """Whether it came from `new_form_id`, and so holds 256 random bits. A script can send any id that it likes."""
+    return constant_time_compare(form_id, _signed(form_id[:64]))
+
+
+def _signed(random_hex: str) -> str:
+    return random_hex + salted_hmac("form id", random_hex, algorithm="sha256").hexdigest()
+
+
 class OnceForm(forms.Form):
     """A form whose operation is performed once, however often the browser sends it."""
 
-    form_id = forms.CharField(widget=forms.HiddenInput, required=False, initial=lambda: secrets.token_hex(32))
+    form_id = forms.CharField(widget=forms.HiddenInput, required=False, initial=new_form_id)
 
     def operation_key(self) -> str | None:
         """For the operation's `key`."""
