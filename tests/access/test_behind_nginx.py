@@ -83,9 +83,12 @@ def client_at(server, address):
 
 
 def test_a_browser_logs_in_and_sends_forms_and_one_address_locks_out_only_itself(proxied):
-    from sciencediscovery.access import accounts
+    from django.contrib.auth.hashers import PBKDF2SHA1PasswordHasher
+    from django.contrib.auth.models import User
 
-    password = proxied.store.run(lambda: accounts.reset_password("admin"))
+    password = "quick to check"
+    stored = PBKDF2SHA1PasswordHasher().encode(password, "salt", iterations=1)
+    proxied.store.run(lambda: User.objects.filter(username="admin").update(password=stored))
 
     def attempt(address, word, origin=proxied.public_url, **headers):
         """On a new connection, and so from a new port."""

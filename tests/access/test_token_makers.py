@@ -143,14 +143,11 @@ def test_lists_name_the_maker_or_say_that_none_is_known(visit, accounts, cli, or
 
 
 @pytest.mark.local_files
-def test_a_backup_and_a_move_keep_the_makers_and_the_log(made, cli, local, services, tmp_path):
-    tokens, log = cli.json("token", "list"), local.audit_log()
+def test_a_backup_keeps_the_makers_and_the_log(made, cli, local, tmp_path):
+    log = local.audit_log()
     cli("backup", tmp_path / "copy")
-    target = services.new_store(tmp_path / "scratch")
-    Cli(**target.variables)("move", "--data-dir", tmp_path / "copy")
-    assert Cli(data_dir=target.scratch).json("token", "list") == tokens
-    assert sd.connect(target.scratch).audit_log()[1:] == log
-    target.drop()
+    makers = [token["maker"] for token in Cli(data_dir=tmp_path / "copy").json("token", "list")]
+    assert makers == ["chemist"] * len(made) and sd.connect(tmp_path / "copy").audit_log() == log
 
 
 def test_a_token_of_the_first_release_has_no_known_maker(tmp_path):

@@ -165,13 +165,21 @@ def contents(data_dir):
     return {name: held for name, held in listing(data_dir).items() if not name.endswith((b"-shm", b"-wal"))}
 
 
+def token_with_a_maker():
+    from sciencediscovery.access import accounts
+    from sciencediscovery.access.changes import Actor
+
+    accounts.create_user("root", admin=True)
+    return accounts.create_token(accounts.get_project("default"), "writer", by=Actor(accounts.get_user("root")))
+
+
 def test_a_killed_move_goes_on_and_brings_everything_and_leaves_the_source(services, local, data_dir, work, tmp_path):
     write_files(work, {f"f{number}": str(number) for number in range(1_400)} | {"big": os.urandom(9 * CHUNK)})
     doomed = local.put("collected between the attempts")
     with local.start_run("a", workspace=work) as run:
         chat_turn(run, [], said="nitrate \0", result="1")
         version = local.artifacts.declare("big", workspace=work)
-    token = Cli(data_dir=data_dir).json("token", "create", "--role=writer")["token"]
+    token = local.backend.store.run(token_with_a_maker)
     assert len(local.search("nitrate")) == 1
     store = services.new_store(tmp_path / "scratch")
     move = Cli(data_dir=data_dir, **store.variables)
@@ -191,6 +199,8 @@ def test_a_killed_move_goes_on_and_brings_everything_and_leaves_the_source(servi
     done = move.json("move")
     assert (done["objects"], done["copied"], done["damaged"]) == (count, count - 999, [])
     assert contents(data_dir) == before
+    assert store.query("SELECT username FROM access_token JOIN auth_user ON auth_user.id = maker_id") == [("root",)]
+    assert sd.connect(store.scratch).audit_log()[1:] == local.audit_log() != []
 
     with Server(store.scratch, "--workers=1") as server:
         moved = sd.connect(server.url, token=token)
