@@ -5,13 +5,12 @@ import pytest
 from tests.support.browsing import chromium_tab
 
 
-@pytest.fixture(params=[True, False], ids=["scripts", "no scripts"])
-def admin_tab(server, remote, admin_cookies, request):
-    with chromium_tab(server.url, java_script_enabled=request.param) as tab:
+@pytest.fixture
+def admin_tab(server, remote, admin_cookies, scripts):
+    with chromium_tab(server.url, java_script_enabled=scripts) as tab:
         tab.context.add_cookies(
             [{"name": name, "value": value, "url": server.url} for name, value in admin_cookies.items()]
         )
-        tab.has_scripts = request.param
         yield tab
 
 
@@ -33,6 +32,7 @@ def logged(server, action, **match):
     )
 
 
+@pytest.mark.parametrize("scripts", [False])  # So that both clicks reach the server.
 def test_each_secret_is_made_once_and_survives_a_double_click_and_a_reload(admin_tab, server, project_name):
     from sciencediscovery.access import accounts, rights
 
@@ -67,6 +67,7 @@ def test_each_secret_is_made_once_and_survives_a_double_click_and_a_reload(admin
         tab.go_back()
 
 
+@pytest.mark.parametrize("scripts", [True])
 def test_a_double_click_revokes_or_removes_only_its_own_row(admin_tab, server, project_name):
     from sciencediscovery.access import accounts
 
@@ -88,11 +89,11 @@ def test_a_double_click_revokes_or_removes_only_its_own_row(admin_tab, server, p
         tab.goto(f"/admin/access/{page}/?project={project_name}")
         tab.get_by_label(row).dblclick()
         tab.get_by_role("button", name=button).wait_for()
-        if tab.has_scripts:  # The slow second half of a double click, on a button that has appeared under the pointer.
-            tab.get_by_role("button", name=button).hover()
-            tab.mouse.down(click_count=2)
-            tab.mouse.up(click_count=2)
-            tab.reload()
+        # The slow second half of a double click, on a button that has appeared under the pointer.
+        tab.get_by_role("button", name=button).hover()
+        tab.mouse.down(click_count=2)
+        tab.mouse.up(click_count=2)
+        tab.reload()
         assert logged(server, action, project_name=project_name) == []
         confirmation = tab.url
         double_click(tab, button)
@@ -100,3 +101,18 @@ def test_a_double_click_revokes_or_removes_only_its_own_row(admin_tab, server, p
         tab.reload()
         assert tab.goto(confirmation).status == 200
         assert logged(server, action, project_name=project_name) == [subject]
+
+
+@pytest.mark.parametrize("scripts", [True])
+def test_going_back_to_a_saved_form_does_not_tick_a_box_that_someone_has_cleared_since(admin_tab, server, project_name):
+    from django.contrib.auth.models import User
+
+    tab = admin_tab
+    user = server.store.run(lambda: User.objects.create(username=project_name, is_active=False))
+    tab.goto(f"/admin/users/{user.pk}/")
+    tab.get_by_label("Can log in").check()
+    tab.get_by_role("button", name="Save").click()
+    tab.locator("#rows").wait_for()
+    server.store.run(user.save)
+    tab.go_back(wait_until="networkidle")  # The browser fills a form in again after the page has loaded.
+    assert not tab.get_by_label("Can log in").is_checked()

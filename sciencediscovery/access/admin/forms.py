@@ -50,6 +50,8 @@ class EditForm(AccessForm):
         super().__init__(*args, **kwargs)
         for field in self.visible_fields():
             field.field.show_hidden_initial = True
+            # After the back button, a browser would put an old edit into the fresh page, where it counts as new.
+            field.field.widget.attrs["autocomplete"] = "off"
 
     def shown(self, name: str) -> Any:
         return self.fields[name].to_python(self.data.get(self.add_initial_prefix(name), self.initial[name]))

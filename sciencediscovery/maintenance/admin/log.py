@@ -47,7 +47,7 @@ class OperatorLogEntryAdmin(MaintenanceAdmin[OperatorLogEntry]):
             return format_html('<span class="muted clip">Moved to {}</span>', moved_to)
         if held_by := entry.details.get("held_by"):
             return format_html('<span class="muted clip">Turns still held by {}</span>', ", ".join(held_by))
-        return describe_access_change(entry)
+        return format_html('<span class="name">{}</span>', describe_access_change(entry))
 
     def get_queryset(self, request: HttpRequest) -> QuerySet[OperatorLogEntry]:
         return scope.log_entries(scope_of(request))
