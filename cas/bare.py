@@ -42,6 +42,7 @@ class CasStore:
         with self._store.batch() as batch:
             batch.add(blob)
             with batch.sealed():
+                self._store.mark_bare(blob.ref)
                 batch.publish()
         return BareRef(blob.ref.hex, blob.ref.size)
 

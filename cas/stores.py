@@ -83,7 +83,7 @@ class BlobStore(ObjectSource, Protocol):
     def remove(self, objects: Sequence[Stored]) -> Freed:
         """Delete bytes, while `sweeping`, once the deletion of their rows has been committed.
 
-        Returns how much of that is only hidden, because the store keeps old versions.
+        Returns how much of that was not freed: a bucket may keep old versions, and `CasStore`'s files stay.
         """
 
     def clear_old_versions(self, hidden: Freed) -> OldVersions:

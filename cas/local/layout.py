@@ -29,6 +29,8 @@ class LocalLayout:
         self.gate = f"{self.root}/sweep-gate"
         # This file holds the id of the last of the original system's history rows that a finished adoption saw.
         self.watermark = self.root / "adopted-up-to"
+        # An empty file here, named by a hash, says that `CasStore` was given that object. Collection then leaves it.
+        self.bare = self.root / "bare"
         self.folders: dict[str, str] = {pool: f"{self.root}/{pool}/blobs/sha256" for pool in POOLS}
 
     def __reduce__(self) -> tuple[Any, ...]:

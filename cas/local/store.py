@@ -13,8 +13,8 @@ from pathlib import Path
 
 from cas.local.layout import LocalLayout
 from cas.local.staging import LocalBatch, StagingArea
-from cas.references import make_ref
-from cas.stores import NOTHING, Freed, OldVersions, Stored
+from cas.references import Ref, make_ref
+from cas.stores import Freed, OldVersions, Stored
 from cas.system.durability import locked, make_directory, sync_directory, write_once
 
 # The original system's writers take no lock, so only age can show that one of their temporary files is dead.
@@ -68,6 +68,12 @@ class LocalStore(LocalLayout):
                 time.sleep(0.002)
             return True
 
+    def mark_bare(self, ref: Ref) -> None:
+        """Keep this object's file for ever, even if a project comes to hold the same bytes and then deletes them."""
+        make_directory(self.bare)
+        (self.bare / ref.hex).touch()
+        sync_directory(self.bare)
+
     def release(self, objects: Sequence[Stored]) -> None:
         """List them in a file. Any other file without a row may be someone's only copy, and is never deleted."""
         self._released_list.write_text(json.dumps(objects))
@@ -82,7 +88,8 @@ class LocalStore(LocalLayout):
         """Unlink from several threads, since freeing a file's blocks may wait for the disk, and writers wait for us."""
         from concurrent.futures import Future, ThreadPoolExecutor
 
-        pending = deque(map(self._path_of, objects))
+        bare = self._marked_bare(objects)
+        pending = deque(self._path_of(stored) for stored in objects if stored not in bare)
 
         def unlink_all() -> None:
             with suppress(IndexError):  # Raised once `pending` is empty.
@@ -98,7 +105,12 @@ class LocalStore(LocalLayout):
         for future in futures:
             future.result()
         self._released_list.unlink(missing_ok=True)
-        return NOTHING
+        return Freed(len(bare), sum(size for _pool, _digest, size, _key in bare))
+
+    def _marked_bare(self, objects: Sequence[Stored]) -> set[Stored]:
+        if not self.bare.exists():
+            return set()
+        return {stored for stored in objects if (self.bare / make_ref(*stored[:3]).hex).exists()}
 
     def clear_old_versions(self, hidden: Freed) -> OldVersions:
         return OldVersions()

@@ -101,3 +101,14 @@ def test_mypy_keeps_the_pools_apart(tmp_path):
         [sys.executable, "-m", "mypy", *options, "-c", program], cwd=ROOT, capture_output=True, text=True, check=False
     )
     assert 'expression has type "DataRef", variable has type "StateRef"' in checked.stdout
+
+
+@pytest.mark.local_files
+def test_collection_leaves_an_object_that_a_project_had_too(local):
+    store = CasStore(local.data_dir, "data")
+    store.put("hello")
+    for content in (b"hello", b"the project's alone"):
+        local.unpin(local.put(content, pool="data"))
+    assert local.gc(ignore_leases=True).bytes == len(b"the project's alone")
+    assert store.read(HASH) == b"hello"
+    assert len(stored_files(local.data_dir)) == 1
