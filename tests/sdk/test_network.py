@@ -1,6 +1,8 @@
 """Proxies, certificates and gateways between the SDK and its server."""
 
 import os
+import ssl
+import subprocess
 
 import httpx
 import pytest
@@ -9,7 +11,7 @@ import sciencediscovery as sd
 from cas.blobs import blob_of
 from cas.s3 import bucket
 from sciencediscovery.sdk.network import proxy_for
-from tests.support.helpers import refused
+from tests.support.helpers import program, refused
 from tests.support.relays import answering, relay
 
 REMOTE = "http://runs.lab.invalid:8000"  # Only ever reached through a proxy of these tests.
@@ -108,6 +110,22 @@ def test_a_stale_certificate_file_is_named_and_matters_only_to_https(server, mon
     sd.connect(server.url, token=server.token()).runs()
     with refused("INVALID_SETTING", f"SSL_CERT_FILE names {tmp_path}/ca.pem"):
         sd.connect(server.url.replace("http", "https")).runs()
+
+
+def test_an_untrusted_certificate_is_named_and_the_advice_works(monkeypatch, tmp_path):
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem -out own.pem"
+    subject = "-subj /CN=localhost -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([program("openssl"), *f"{request} {subject}".split()], cwd=tmp_path, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(tmp_path / "own.pem", tmp_path / "key.pem")
+    with answering(200, HTML, tls=tls) as site:
+        with refused("SERVER_UNREACHABLE", "is not trusted") as untrusted:
+            sd.connect(site.url, token="secret", retry_seconds=0).runs()
+        assert "set SSL_CERT_FILE" in untrusted.value.message
+        assert site.asked == []
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "own.pem"))
+        with refused("UNEXPECTED_RESPONSE", "200 OK"):
+            sd.connect(site.url, token="secret", retry_seconds=0).runs()
 
 
 @pytest.mark.parametrize(

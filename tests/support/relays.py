@@ -41,7 +41,7 @@ def relay(server, replies, *, requests=lambda chunks: chunks, greet=lambda clien
 
 
 @contextmanager
-def answering(status, headers, body=b""):
+def answering(status, headers, body=b"", *, tls=None):
     """A server with one answer to everything. Its `url` is its address, and `asked` lists the targets of requests."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -57,7 +57,9 @@ def answering(status, headers, body=b""):
         do_GET = do_POST = do_HEAD = do_CONNECT = answer  # noqa: N815
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.url, server.asked = f"http://127.0.0.1:{server.server_port}", []
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+        server.url, server.asked = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}", []
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
