@@ -8,6 +8,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 from django.http.response import HttpResponseBase
 from django.utils.http import content_disposition_header
 
+from cas import damage
 from cas.blobs import Blob
 from cas.errors import Invalid
 from cas.objects import ProjectObjects
@@ -29,7 +30,8 @@ def resumable(
 ) -> HttpResponseBase:
     """Like `download`, but it honours `Range`. `verify` is that of `ProjectObjects.read_part`."""
     part = _requested_part(request, ref)
-    if part is None:
+    # If the object was ever damaged, the client may have saved damaged bytes, and a range would complete its bad copy.
+    if part is None or (verify and damage.reports().filter(pool=ref.pool, digest=ref.digest).exists()):
         response = download(next(caller.fetch([ref])), filename)
     elif part:
         chunks = ProjectObjects(caller.project).read_part(ref, part, verify=verify)

@@ -62,6 +62,17 @@ def test_curl_resumes_a_download_but_never_completes_a_damaged_one(server, remot
         assert subprocess.run(curl, check=False).returncode != 0
     assert saved.stat().st_size < len(content)
     assert [report.digest for report in remote.corruption_reports()] == [ref.digest]
+
+    (tmp_path / "copy").write_bytes(content)
+    Cli(data_dir=server.data_dir)("repair", tmp_path / "copy")
+    assert subprocess.run(curl, check=False).returncode != 0  # What it has saved is still damaged.
+    again = http.get(route(ref), headers={"Range": "bytes=1000-", "If-Range": f'"{ref.digest}"'})  # As a browser asks.
+    assert (again.status_code, again.content == content) == (200, True)
+    assert http.get(route(ref), headers={"Range": "bytes=1000-"}, params={"verify": False}).content == content[1000:]
+
+
+def test_a_short_range_of_a_damaged_object_is_refused(server, remote, http):
+    flip_byte(object_path(server.data_dir, ref := remote.put(os.urandom(100))))
     assert http.get(route(ref), headers={"Range": "bytes=50-60"}).json()["code"] == "OBJECT_DAMAGED"
 
 
