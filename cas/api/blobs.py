@@ -32,9 +32,9 @@ class BlobView(Endpoint):
         media_type = RECORD if request.META.get("CONTENT_TYPE") == RECORD else BYTES
         make_ref(pool, digest, 0)  # Refuse a bad address before reading the body.
         if (size := declared_length(request)) is not None:
-            # A large record is read as the process's one large task, which must not wait for a slow client.
-            is_large_record = media_type == RECORD and limits.SMALL_MEMORY < size <= limits.RECORD_BYTES
-            chunks = received_chunks(request) if is_large_record else body_chunks(request)
+            # A record is read into memory, perhaps as the process's one large task, so it must not wait for the client.
+            is_read_whole = media_type == RECORD and size <= limits.RECORD_BYTES
+            chunks = received_chunks(request) if is_read_whole else body_chunks(request)
             return self._store(Blob(make_ref(pool, digest, size, media_type), chunks))
         with tempfile.TemporaryFile(dir=settings.DATA_DIR) as spool:  # A reference needs the size.
             size = sum(map(spool.write, body_chunks(request)))

@@ -23,6 +23,7 @@ from tests.support.helpers import chat_turn, listing, write_files
 
 API = "/api/v1/projects/default"
 BATCH = f"Content-Type: {framing.MEDIA_TYPE}"
+PUT_RECORD = f"PUT {API}/blobs/agent-state/sha256:{'0' * 64}"
 
 
 class ServerAfter(Server):
@@ -74,6 +75,7 @@ def stalls(server):
         "upload": head(f"PUT {API}/blobs/data/{large.digest}", token, f"Content-Length: {large.size}") + b"x",
         "large record": head(f"POST {API}/batch/upload", token, BATCH, f"Content-Length: {99 * CHUNK}")
         + start_of_record(20 * CHUNK).ljust(CHUNK),
+        "one large record": head(PUT_RECORD, token, f"Content-Type: {RECORD}", f"Content-Length: {30 * CHUNK}") + b"{",
         "download": head(f"GET {API}/blobs/{large.pool}/{large.digest}", token),
         "reply": head(f"GET {API}/runs/{run.id}/turns/0?transcript=true", token),
     }
@@ -100,7 +102,7 @@ def still_serves(server, work):
 
 def test_stalled_clients_hold_up_nobody_and_keep_no_database_connection(data_dir, work, scale):
     with Server(data_dir, "--workers=1") as server, ExitStack() as clients:
-        for sent in islice(cycle((stalls(server) | IDLE).values()), scale(108, 900)):
+        for sent in islice(cycle((stalls(server) | IDLE).values()), scale(110, 900)):
             clients.enter_context(begin(server, sent))
         still_serves(server, work)
         if data_dir in SHARED_STORES:
@@ -123,9 +125,10 @@ def children(server):
 
 
 def open_files(pid):
-    for link in Path(f"/proc/{pid}/fd").iterdir():
-        with suppress(FileNotFoundError):
-            yield os.readlink(link)
+    with suppress(FileNotFoundError):  # The process may have ended,
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(FileNotFoundError):  # or closed the file.
+                yield os.readlink(link)
 
 
 def is_dropped(client, trickle=b""):
@@ -170,20 +173,30 @@ def test_a_client_that_stalls_or_trickles_is_dropped_and_a_slow_one_finishes(dat
 
 
 @pytest.mark.local_files
-@pytest.mark.parametrize("kind", ["json", "first line", "record"])
-def test_a_large_body_waits_on_disk_and_not_in_memory(server, project_name, kind):
-    record = start_of_record(10 * CHUNK)
-    headers, start = {"json": ([], b""), "first line": ([BATCH], b""), "record": ([BATCH], record)}[kind]
-    route = f"POST /api/v1/projects/{project_name}/batch/upload"
-    sent = head(route, server.token(project_name), *headers, f"Content-Length: {11 * CHUNK}") + start + b" " * 9 * CHUNK
-
+def test_a_large_body_waits_on_disk_and_not_in_memory(data_dir):
     def has_spool():
         files = [path for child in children(server) for path in open_files(child)]
         return any(path.endswith("(deleted)") and "wgunicorn" not in path for path in files)  # Not its heartbeat file.
 
-    eventually(lambda: not has_spool())
-    with begin(server, sent):
-        eventually(has_spool)
+    upload, length = f"POST {API}/batch/upload", f"Content-Length: {11 * CHUNK}"
+    with Server(data_dir, "--workers=1") as server:  # Its own, in which no other test has left a temporary file.
+        token = server.token()
+        for start in (
+            head(upload, token, length),  # JSON.
+            head(upload, token, BATCH, length),  # A batch's first line.
+            head(upload, token, BATCH, length) + start_of_record(10 * CHUNK),
+            head(PUT_RECORD, token, f"Content-Type: {RECORD}", length),
+        ):
+            eventually(lambda: not has_spool())
+            with begin(server, start + b" " * 9 * CHUNK):
+                eventually(has_spool)
+
+
+@pytest.mark.parametrize("media_type", ["application/x-www-form-urlencoded", "multipart/form-data; boundary=b"])
+def test_a_large_form_is_not_read_from_someone_who_is_not_logged_in(server, media_type):
+    form = f"Content-Type: {media_type}", f"Cookie: sciencediscovery_csrf={'a' * 32}", f"Content-Length: {2 * CHUNK}"
+    with begin(server, head("POST /admin/login/", "", *form)) as client:
+        assert client.recv(12) == b"HTTP/1.1 302"
 
 
 @pytest.mark.local_files
