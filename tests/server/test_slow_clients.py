@@ -102,8 +102,10 @@ def still_serves(server, work):
 
 def test_stalled_clients_hold_up_nobody_and_keep_no_database_connection(data_dir, work, scale):
     with Server(data_dir, "--workers=1") as server, ExitStack() as clients:
-        for sent in islice(cycle((stalls(server) | IDLE).values()), scale(110, 900)):
-            clients.enter_context(begin(server, sent))
+        for kind, sent in islice(cycle((stalls(server) | IDLE).items()), scale(110, 900)):
+            client = clients.enter_context(begin(server, sent))
+            if kind in ("download", "reply"):  # These stall only after the server has done its work for them.
+                assert client.recv(12) == b"HTTP/1.1 200"
         still_serves(server, work)
         if data_dir in SHARED_STORES:
             count = "SELECT count(*) FROM pg_stat_activity WHERE datname = %s"
