@@ -84,8 +84,8 @@ def test_on_macos_a_failed_flush_fails_the_write_unless_there_is_no_drive(local,
 
 
 @pytest.mark.local_files
-def test_a_large_snapshot_and_its_restore_fit_the_256_descriptors_of_macos(data_dir, work, tmp_path, scale):
-    write_files(work, {f"{number % 30}/{number}": f"content {number}" for number in range(scale(2500, 9000))})
+def test_a_large_snapshot_and_its_restore_fit_the_256_descriptors_of_macos(data_dir, work, tmp_path):
+    write_files(work, {f"{number % 30}/{number}": f"content {number}" for number in range(9000)})
     code = "os.cpu_count = lambda: 10; project.restore(project.snapshot(sys.argv[1]), sys.argv[2])"
     done = run_python(MACOS + code, work, tmp_path / "back", **environment(data_dir=data_dir))
     assert done.returncode == 0, done.stderr
