@@ -77,7 +77,7 @@ def test_serve_sets_up_a_store_that_a_new_token_can_use(tmp_path):
         assert browser.post("/admin/login/", data=form).status_code == 302
         assert "DEBUG" not in browser.get("/absent").text
         assert browser.get("/api/docs/").status_code == browser.get("/api/schema/").status_code == 200
-        assert browser.get("/healthz", headers={"Host": "elsewhere.example"}).status_code == 400
+        assert browser.get("/admin/login/", headers={"Host": "elsewhere.example"}).status_code == 400
 
         cli = Cli(data_dir=tmp_path / "new")
         cli("project", "create", "lab")
