@@ -64,7 +64,7 @@ def test_curl_resumes_a_download_but_never_completes_a_damaged_one(server, remot
     assert [report.digest for report in remote.corruption_reports()] == [ref.digest]
 
     (tmp_path / "copy").write_bytes(content)
-    Cli(data_dir=server.data_dir)("repair", tmp_path / "copy")
+    assert len(sd.connect(server.data_dir).repair(tmp_path / "copy").repaired) == 1
     assert subprocess.run(curl, check=False).returncode != 0  # What it has saved is still damaged.
     again = http.get(route(ref), headers={"Range": "bytes=1000-", "If-Range": f'"{ref.digest}"'})  # As a browser asks.
     assert (again.status_code, again.content == content) == (200, True)
