@@ -22,7 +22,13 @@ _OSTREE_COMMIT = "ostree --repo=$STORE commit --branch=main --no-xattrs $WORK"
 
 # For each tool: its set-up, which is not timed, and then a command for each step. Restores run inside $OUT.
 TOOLS = {
-    "us": [f"{_US} runs", f"{_US} snapshot $WORK", f"{_US} snapshot $WORK", f"{_US} restore $LAST .", f"{_US} verify"],
+    "us": [
+        f"{_US} project create unused",
+        f"{_US} snapshot $WORK",
+        f"{_US} snapshot $WORK",
+        f"{_US} restore $LAST .",
+        f"{_US} verify",
+    ],
     "borg": [
         "borg init -e none",
         "cd $WORK && borg create --files-cache=disabled ::one .",
