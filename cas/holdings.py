@@ -79,10 +79,13 @@ def missing(project: Project, refs: Sequence[Ref]) -> list[Ref]:
     return [ref for ref in refs if ref not in found]
 
 
+def logged_deletions() -> QuerySet[OperatorLogEntry]:
+    return OperatorLogEntry.objects.filter(action__startswith="delete ")
+
+
 def _time_of_last_deletion() -> int:
     """In any project, so that the search through the log ends soon."""
-    deletions = OperatorLogEntry.objects.filter(action__startswith="delete ")
-    moment = deletions.values_list("created_at", flat=True).last()
+    moment = logged_deletions().values_list("created_at", flat=True).last()
     return int(moment.timestamp()) if moment else 0
 
 

@@ -16,9 +16,6 @@ from cas.local.layout import LocalLayout
 from cas.references import Ref
 from cas.system import durability, workers
 
-# A batch of up to this many files fsyncs each one. A larger batch calls `syncfs` once,
-# which is faster but also waits for other programs' writes.
-_SYNC_EACH_UP_TO = 128
 # The first files of a batch start on their way to disk at once. Later small ones wait, because
 # the batch may grow large enough for `syncfs`, which writes many files together more cheaply.
 _WRITE_AT_ONCE = 24
@@ -96,7 +93,7 @@ class LocalBatch:
         durability.write_chunks(fd, verified(blob.ref, blob.chunks(), wrong_digest), blob.ref.size)
         if not self._syncs_each():
             self._close_unsynced()
-        elif len(self._unsynced) > _SYNC_EACH_UP_TO or len(_open_files) > _most_open_files():
+        elif len(self._unsynced) > durability.SYNC_EACH_UP_TO or len(_open_files) > _most_open_files():
             self._sync_each()
         elif len(self._unsynced) <= _WRITE_AT_ONCE or blob.ref.size > CHUNK:
             durability.start_writeback(fd)
@@ -119,7 +116,7 @@ class LocalBatch:
             yield
 
     def _syncs_each(self) -> bool:
-        return len(self._staged) <= _SYNC_EACH_UP_TO or not durability.CAN_SYNC_FILESYSTEM
+        return durability.syncs_each(len(self._staged))
 
     def _sync_each(self) -> None:
         for fd in self._unsynced[_WRITE_AT_ONCE:]:

@@ -16,6 +16,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _KERNEL_VERSION = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
 # Before Linux 5.8, `syncfs` does not report a failed write.
 CAN_SYNC_FILESYSTEM = sys.platform == "linux" and _KERNEL_VERSION >= [5, 8]
+SYNC_EACH_UP_TO = 128
 _SYNC_FILE_RANGE_WRITE = 2
 # How a filesystem, such as an SMB share, says that it has no drive to flush or cannot sync a directory.
 _CANNOT_FLUSH = (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY)
@@ -35,6 +36,11 @@ def release_cache(fd: int, up_to: int) -> None:
     """
     if sys.platform == "linux":
         os.posix_fadvise(fd, 0, up_to, os.POSIX_FADV_DONTNEED)
+
+
+def syncs_each(files: int) -> bool:
+    """Whether to fsync each file of a batch. `sync_filesystem` is faster, but also waits for other programs' writes."""
+    return files <= SYNC_EACH_UP_TO or not CAN_SYNC_FILESYSTEM
 
 
 def sync_filesystem(fd: int) -> None:

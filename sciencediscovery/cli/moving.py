@@ -18,6 +18,7 @@ def move(as_json: bool) -> None:
     from pathlib import Path
 
     from cas.errors import Invalid
+    from cas.local.store import LocalStore
     from sciencediscovery import config
     from sciencediscovery.store.opening import Store
 
@@ -25,7 +26,7 @@ def move(as_json: bool) -> None:
         raise Invalid(
             "INVALID_SETTING", "Set SCIENCEDISCOVERY_DATABASE_URL and SCIENCEDISCOVERY_S3_URL to the new place."
         )
-    if not (data_dir() / "versioning" / "store-id").exists():
+    if not LocalStore(data_dir()).store_id():
         raise config.no_store(data_dir())
     with tempfile.TemporaryDirectory() as scratch, working("Moving") as progress:
         store = Store(Path(scratch), prepared=False)

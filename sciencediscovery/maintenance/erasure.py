@@ -14,7 +14,8 @@ from cas.db import space, sql
 from cas.db.errors import store_errors
 from cas.db.sqlite.base import DatabaseWrapper
 from cas.errors import NoSpace
-from cas.models import Job, Object, OperatorLogEntry
+from cas.holdings import logged_deletions
+from cas.models import Job, Object
 from cas.objects import current_store
 from sciencediscovery.search import fulltext
 from versioning.models import Run
@@ -57,7 +58,7 @@ def _erase_sqlite(*, is_scheduled: bool) -> Erased:
 
 
 def _has_unerased_deletion() -> bool:
-    deletions = OperatorLogEntry.objects.filter(action__startswith="delete ")
+    deletions = logged_deletions()
     if last := Job.objects.filter(kind=Job.Kind.GC, result__erased=True).order_by("pk").last():
         deletions = deletions.filter(created_at__gte=last.started_at)
     return deletions.exists()

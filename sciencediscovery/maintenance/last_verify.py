@@ -79,13 +79,9 @@ def _found_damage_in(project_ids: list[int], of_store: _Summary) -> bool:
     return damage.reports(Project.objects.filter(pk__in=project_ids)).filter(was_open).exists()
 
 
-def _full() -> QuerySet[Job]:
-    """A verify that is quick, or of one run or artifact, has options."""
-    return Job.objects.filter(kind=Job.Kind.VERIFY, options={})
-
-
 def _completed() -> QuerySet[Job]:
-    found = _full().filter(status=Job.Status.SUCCEEDED, started_at__isnull=False)
+    """The full verifies that ran to their end. One that is quick, or of one run or artifact, has options."""
+    found = Job.objects.filter(kind=Job.Kind.VERIFY, options={}, status=Job.Status.SUCCEEDED, started_at__isnull=False)
     store = current_store()
     # A backup's database comes with the jobs of its source, which checked the source's files and not these.
     if isinstance(store, LocalStore) and (marker := store.data_dir / BACKUP_MARKER).exists():

@@ -10,6 +10,7 @@ import msgspec
 
 from cas.db import sql
 from cas.db.connections import current_store
+from cas.db.sqlite.integrity import read_only_uri
 from cas.errors import Error
 from cas.local.store import LocalStore
 from cas.references import Ref, StateRef
@@ -48,7 +49,7 @@ def _adopted_up_to(store: LocalStore) -> int:
 class OriginalStore:
     def __init__(self, store: LocalStore) -> None:
         self._store = store
-        self._database = sqlite3.connect(f"{(store.root / 'refs.sqlite').as_uri()}?mode=ro", uri=True, timeout=60)
+        self._database = sqlite3.connect(read_only_uri(store.root / "refs.sqlite"), uri=True, timeout=60)
         self._database.text_factory = lambda text: text.decode(errors="backslashreplace")
         self.has_refs = bool(self._database.execute("PRAGMA table_info(history_refs)").fetchall())
         self.legacy_folder = store.data_dir / "cas" / "sha256"

@@ -16,8 +16,6 @@ from cas.references import Ref, make_ref
 from cas.system import durability
 from sciencediscovery.maintenance.backup.destination import Destination
 
-_SYNC_EACH_UP_TO = 128  # A larger batch syncs its whole filesystem once, as a store's does.
-
 
 class Lost(msgspec.Struct):
     digest: str
@@ -96,7 +94,7 @@ class Copier:
     def _stage(self, files: list[tuple[Ref, str]]) -> dict[str, Ref]:
         """Copy the intact ones of the store's `files` durably. Returns each temporary file with its object."""
         staged = {}
-        syncs_each = len(files) <= _SYNC_EACH_UP_TO or not durability.CAN_SYNC_FILESYSTEM
+        syncs_each = durability.syncs_each(len(files))
         folder = os.open(self._target.staging, os.O_RDONLY)
         try:
             for number, (ref, path) in enumerate(files):
